@@ -1,0 +1,27 @@
+PYTHON ?= python3
+# One environment for each Python version, since each gets its own JAX.
+VENV ?= .venv-$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+VENV := $(VENV)
+BIN := $(VENV)/bin
+
+.PHONY: test demo bench
+
+test: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+demo: $(VENV)/.examples
+	$(BIN)/python examples/embed_hierarchy.py $(ARGS)
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Marks that the extra of this name is installed.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

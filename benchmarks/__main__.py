@@ -1,0 +1,39 @@
+"""Times rgeo beside its peers and prints Markdown tables."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import sys
+from pathlib import Path
+
+import jax
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+
+from benchmarks import embedding, steps
+
+
+def main() -> None:
+    known = [*steps.CASES, "embedding"]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--case", action="append", choices=known, help="default: all of them")
+    parser.add_argument("--rounds", type=int, default=15, help="default: 15")
+    parser.add_argument("--rate", type=float, default=steps.LEARNING_RATE, help="Adam's rate")
+    args = parser.parse_args()
+    cases = args.case or known
+
+    jax.config.update("jax_platforms", "cpu")  # The peers' tensors are on the CPU.
+    packages = ("jax", "optax", "torch", "geoopt")
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    print(
+        f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, {versions}"
+    )
+    if names := [name for name in cases if name in steps.CASES]:
+        print("\n" + steps.report(names, args.rounds, args.rate), flush=True)
+    if "embedding" in cases:
+        print("\n" + embedding.report(args.rounds))
+
+
+if __name__ == "__main__":
+    main()

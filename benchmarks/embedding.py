@@ -1,0 +1,72 @@
+"""Epochs of the hierarchy example, beside the same loop written with geoopt."""
+
+import time
+
+import geoopt
+import numpy as np
+import torch
+
+import rgeo
+from benchmarks.timing import Contender, race, ratio, table
+from embed_hierarchy import MAMMALS
+from hierarchy import graph, reading, training
+
+DIM = 5
+EPOCHS = 10_000  # Sets the schedule; the race stops long before.
+
+
+def report(rounds: int) -> str:
+    hierarchy = graph.build(reading.read_links(MAMMALS)[0])
+    ours = _rgeo_contender(hierarchy)
+    seconds = race({"rgeo": ours, "geoopt": _geoopt_contender(hierarchy)}, rounds)
+    rates = [f"{len(hierarchy.pairs) / np.median(times):,.0f}" for times in seconds.values()]
+    return table(
+        ["case", "rgeo pairs/s", "geoopt pairs/s", "speed-up over geoopt", "compile s"],
+        [
+            [
+                "embedding",
+                *rates,
+                ratio(seconds["geoopt"], seconds["rgeo"]),
+                f"{ours.compile_seconds:.1f}",
+            ]
+        ],
+    )
+
+
+def _rgeo_contender(hierarchy: graph.Hierarchy) -> Contender:
+    epochs = training.train(hierarchy, DIM, EPOCHS, seed=0)
+
+    def run() -> object:
+        return next(epochs)[0].block_until_ready()
+
+    start = time.perf_counter()
+    run()
+    return Contender(run, lambda: rgeo.check(run(), training.BALL), time.perf_counter() - start)
+
+
+def _geoopt_contender(hierarchy: graph.Hierarchy) -> Contender:
+    rng, ball = np.random.default_rng(0), geoopt.PoincareBall(c=1.0)
+    start = torch.from_numpy(training.initial_points(hierarchy, DIM, rng))
+    points = geoopt.ManifoldParameter(start, manifold=ball)
+    optimizer = geoopt.optim.RiemannianSGD([points], lr=training.LEARNING_RATE)
+    ancestors = torch.from_numpy(hierarchy.ancestors).long()
+    steps = np.arange(EPOCHS * len(hierarchy.pairs) // training.BATCH_SIZE)
+    rates = iter(np.asarray(training.schedule(hierarchy, EPOCHS)(steps)).tolist())
+
+    def run() -> None:
+        batches = [torch.from_numpy(a).long() for a in training.sample_epoch(hierarchy, rng)]
+        for nodes, candidates in zip(*batches, strict=True):
+            optimizer.param_groups[0]["lr"] = next(rates)
+            optimizer.zero_grad()
+            distances = ball.dist(_rows(points, nodes[:, None]), _rows(points, candidates))
+            related = (candidates[:, None, :] == ancestors[nodes][:, :, None]).any(dim=1)
+            related[:, 0] = False
+            logits = (-distances / training.TEMPERATURE).masked_fill(related, -torch.inf)
+            (-training.TEMPERATURE * logits.log_softmax(-1)[:, 0].sum()).backward()
+            optimizer.step()
+
+    return Contender(run, lambda: rgeo.check(points.detach().numpy(), training.BALL))
+
+
+def _rows(points: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.embedding(indices, points)

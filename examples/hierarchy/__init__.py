@@ -1,0 +1,1 @@
+"""The parts of `embed_hierarchy.py`: reading, the graph, training, scoring and drawing."""

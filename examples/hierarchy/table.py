@@ -1,0 +1,84 @@
+"""Reads a delimited text file, however it was saved, into rows of cells."""
+
+import codecs
+import csv
+import gzip
+import io
+import re
+import unicodedata
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+from hierarchy.graph import HierarchyError
+
+_DELIMITERS = "\t;,"  # In the order that wins a tie: names are likeliest to hold commas.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+
+
+class Row(NamedTuple):
+    """`padded` says that empty cells followed `cells`."""
+
+    line: int
+    cells: list[str]
+    padded: bool
+
+
+def read_rows(path: Path, notes: list[str]) -> list[Row]:
+    """The rows that hold something, without trailing empty cells. Guesses go to `notes`."""
+    text = _decode(_unpack(path), notes)
+    # Blanking a line, where deleting it would do, keeps the line numbers true.
+    text = re.sub(r"\r\n?", "\n", text).replace("\ufeff", "").rstrip("\x1a")
+    text = re.sub(r'\A"?sep=."?$', "", text, flags=re.MULTILINE)
+    text = re.sub(r"^#(?: [^\t\n]*|[^\t;,\n]*)$", "", text, flags=re.MULTILINE)
+    sample = "\n".join(line for line in text.split("\n", 2000)[:2000] if line)
+    delimiter = max(_DELIMITERS, key=lambda d: sum(len(row.cells) > 1 for row in _rows(sample, d)))
+    return _rows(text, delimiter)
+
+
+def _unpack(path: Path) -> bytes:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise HierarchyError(f"cannot be read: {error.strerror}.") from None
+    try:
+        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+    except (OSError, EOFError, zlib.error) as error:
+        raise HierarchyError(f"the gzip data is damaged ({error}).") from None
+
+
+def _decode(data: bytes, notes: list[str]) -> str:
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\0" in data:
+        raise HierarchyError("this is not a text file. Save it as CSV or tab-separated UTF-8.")
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+    try:
+        if encoding == "utf-8":
+            notes.append(f"line {line} is not UTF-8, so the file was read as Windows-1252")
+            return data.decode("cp1252")
+    except UnicodeDecodeError:
+        pass
+    raise HierarchyError(f"line {line} is not valid text. Save the file as UTF-8.")
+
+
+def _rows(text: str, delimiter: str) -> list[Row]:
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], 1
+    for raw in reader:
+        cells = [unicodedata.normalize("NFC", cell.strip()) for cell in raw]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows.append(Row(line, cells, len(raw) > len(cells)))
+        line = reader.line_num + 1
+    return rows

@@ -1,0 +1,1 @@
+"""Which leaf of a parameter tree is on which manifold."""

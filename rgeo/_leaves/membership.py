@@ -1,0 +1,71 @@
+"""Putting whole trees on their manifolds, and measuring how far off they are."""
+
+import functools
+
+import jax.numpy as jnp
+from jax import Array
+
+from rgeo._leaves.assignment import Leaf, assign
+from rgeo._leaves.paths import Path, PyTree, replace, show
+from rgeo._leaves.patterns import Manifolds
+from rgeo._numerics.arguments import is_traced, require_non_negative
+from rgeo._numerics.dtypes import epsilon
+
+
+def project(params: PyTree, manifolds: Manifolds) -> PyTree:
+    """Moves every leaf to the nearest point of its manifold.
+
+    Example:
+        >>> rgeo.project({"w": jnp.array([0.0, 2.0])}, {"w": rgeo.Sphere()})
+        {'w': Array([0., 1.], dtype=float32)}
+    """
+    leaves = assign(params, manifolds)
+    return replace(params, {path: manifold.project(x) for path, (manifold, x) in leaves.items()})
+
+
+def residual(params: PyTree, manifolds: Manifolds) -> Array:
+    """The worst residual of any point in the tree, as a scalar. Works under `jit`."""
+    worst = [_worst(leaf) for leaf in assign(params, manifolds).values()]
+    return functools.reduce(jnp.maximum, worst, jnp.zeros((), jnp.float32))
+
+
+def check(params: PyTree, manifolds: Manifolds, *, tolerance: float | None = None) -> None:
+    """Raises `ValueError`, naming the leaf, if a point is off its manifold.
+
+    Shapes and dtypes are always checked. Traced values are let through, so under `jit`
+    use `residual`.
+
+    Args:
+        params: A tree of arrays.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        tolerance: The largest residual allowed. The default is 1e-4 in float32, 1e-6 in
+            float64 (so points made in float32 pass), and two roundings in half precision.
+    """
+    if tolerance is not None:
+        require_non_negative(tolerance=tolerance)
+    for path, leaf in assign(params, manifolds).items():
+        if not is_traced(leaf) and not is_traced(worst := _worst(leaf)):
+            allowed = _default_tolerance(leaf.x) if tolerance is None else tolerance
+            if not worst <= allowed:
+                raise ValueError(_off_manifold(path, leaf, float(worst), allowed))
+
+
+def _worst(leaf: Leaf) -> Array:
+    residuals = leaf.manifold.residual(leaf.x)
+    return jnp.max(jnp.where(jnp.isnan(residuals), jnp.inf, residuals), initial=0)
+
+
+def _default_tolerance(x: Array) -> float:
+    return max(2 * epsilon(x), 1e-6 if jnp.finfo(x.dtype).bits == 64 else 1e-4)
+
+
+def _off_manifold(path: Path, leaf: Leaf, worst: float, allowed: float) -> str:
+    if not jnp.all(jnp.isfinite(leaf.x)):
+        return (
+            f"Leaf {show(path)} holds NaN or infinity, so it is not on {leaf.manifold}. "
+            "Give it finite values; rgeo.project then puts them on the manifold."
+        )
+    return (
+        f"Leaf {show(path)} is off {leaf.manifold}: its residual is {worst:.3g}, and at most "
+        f"{allowed:.3g} is allowed. Move it there with rgeo.project(params, manifolds)."
+    )

@@ -1,0 +1,96 @@
+"""Path patterns: `*` is one segment, `**` is any number, and a match covers its subtree."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import optax
+
+from rgeo._leaves.paths import Path, is_absent, show, show_all
+from rgeo.manifolds.base import Manifold
+
+Manifolds = Manifold | Mapping[Any, Any]
+
+
+class Rule(NamedTuple):
+    pattern: Path
+    manifold: Manifold
+
+    @property
+    def literals(self) -> int:
+        return sum(segment not in ("*", "**") for segment in self.pattern)
+
+
+def parse(manifolds: Manifolds) -> list[Rule]:
+    """Flattens one manifold, or a possibly nested dict of them, into rules."""
+    return list(_rules(manifolds, ()))
+
+
+def choose(rules: list[Rule], leaves: dict[Path, Any]) -> dict[Path, Manifold]:
+    """The manifold of each present leaf that a rule matches."""
+    unused = {rule.pattern for rule in rules if rule.pattern}
+    chosen = {}
+    for path, leaf in leaves.items():
+        names, hidden = segments(path), isinstance(leaf, optax.MaskedNode)
+        found = [rule for rule in rules if _matches(rule.pattern, names, hidden)]
+        unused -= {rule.pattern for rule in found}
+        if found and not is_absent(leaf):
+            chosen[path] = _winner(found, path)
+    # optax.tree_map_params calls init on a stand-in that has no leaves.
+    if unused and leaves:
+        raise ValueError(_nothing_matches(min(unused), list(leaves)))
+    return chosen
+
+
+def segments(path: Path) -> Path:
+    """Splits names at slashes too, which Haiku's module names hold."""
+    return tuple(segment for name in path for segment in name.split("/") if segment)
+
+
+def _rules(node: Any, prefix: Path) -> Iterator[Rule]:
+    if isinstance(node, Manifold):
+        yield Rule(segments(prefix), node)
+    elif isinstance(node, Mapping):
+        for key, child in node.items():
+            yield from _rules(child, (*prefix, str(key)))
+    else:
+        where = f"The entry {show(prefix)} of manifolds" if prefix else "manifolds"
+        is_class = isinstance(node, type) and issubclass(node, Manifold)
+        raise ValueError(
+            f"{where} must be a manifold or a dict from path patterns to manifolds, but it is "
+            f"{node!r}. Write, for example, "
+            + (f"{node.__name__}()." if is_class else "{'embed': rgeo.Sphere()}.")
+        )
+
+
+def _matches(pattern: Path, names: Path, hidden: bool) -> bool:
+    """A mask may hide a whole subtree, so below a hidden node any pattern might go on."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_matches(pattern[1:], names[i:], hidden) for i in range(len(names) + 1))
+    if not names:
+        return hidden
+    return pattern[0] in ("*", names[0]) and _matches(pattern[1:], names[1:], hidden)
+
+
+def _winner(found: list[Rule], path: Path) -> Manifold:
+    best = max(found, key=lambda rule: rule.literals)
+    for rule in found:
+        if rule is not best and rule.literals == best.literals and rule.manifold != best.manifold:
+            raise ValueError(
+                f"Leaf {show(path)} is on {best.manifold} by the pattern {show(best.pattern)} and "
+                f"on {rule.manifold} by {show(rule.pattern)}, and the two are equally specific. "
+                "Add a pattern with more literal segments."
+            )
+    return best.manifold
+
+
+def _nothing_matches(pattern: Path, paths: list[Path]) -> str:
+    close = difflib.get_close_matches("/".join(pattern), ["/".join(path) for path in paths], n=1)
+    return (
+        f"The pattern {show(pattern)} matches no leaf. "
+        + (f"Did you mean {close[0]!r}? " if close else "")
+        + f"The paths are {show_all(paths)}. In a pattern, * stands for one whole segment and "
+        "** for any number."
+    )

@@ -1,0 +1,46 @@
+"""Checks on numbers that users pass, which let traced values through."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def is_traced(value: Any) -> bool:
+    """Whether any part of `value` is unknown until the computation runs."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def is_plain_zero(value: Any) -> bool:
+    """Whether `value` is a Python or NumPy zero.
+
+    JAX arrays never count: the same array may be concrete in `init` and traced in
+    `update`, and both must build the same state.
+    """
+    return isinstance(value, int | float | np.number) and bool(value == 0)
+
+
+def require(name: str, value: Any, holds: Callable[[Any], Any], expected: str) -> None:
+    """Raises `ValueError` unless `value` is traced, or finite, real and `holds`."""
+    if is_traced(value):
+        return
+    numbers = np.asarray(value)
+    real = numbers.dtype.kind in "iu" or jax.dtypes.issubdtype(numbers.dtype, np.floating)
+    if not (real and np.all(np.isfinite(numbers)) and np.all(holds(numbers))):
+        raise ValueError(f"{name} must be {expected}, but it is {value!r}.")
+
+
+def require_non_negative(**values: Any) -> None:
+    for name, value in values.items():
+        require(name, value, lambda v: v >= 0, "a finite number that is 0 or more")
+
+
+def require_positive(**values: Any) -> None:
+    for name, value in values.items():
+        require(name, value, lambda v: v > 0, "a finite number above 0")
+
+
+def require_decay_rate(**values: Any) -> None:
+    for name, value in values.items():
+        require(name, value, lambda v: (v >= 0) & (v < 1), "a number in [0, 1)")

@@ -1,0 +1,74 @@
+"""Guards against 0/0 and overflow that leave values and derivatives unshifted."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rgeo._numerics.sums import Axes, dot
+
+
+def safe_sqrt(z: Array) -> Array:
+    """The square root, with value and derivative 0 where `z <= 0`."""
+    empty = z <= 0
+    return jnp.where(empty, 0, jnp.sqrt(jnp.where(empty, 1, z)))
+
+
+def safe_reciprocal(z: Array) -> Array:
+    """`1 / z`, with value and derivative 0 where `z` is 0."""
+    empty = z == 0
+    return jnp.where(empty, 0, 1 / jnp.where(empty, 1, z))
+
+
+@jax.custom_jvp
+def asinh_sqrt(z: Array) -> Array:
+    """asinh(√z), with derivative 0 at 0."""
+    root = jnp.sqrt(z)
+    return jnp.log1p(root + z / (1 + jnp.sqrt(1 + z)))
+
+
+asinh_sqrt.defjvps(lambda dz, _, z: dz * safe_reciprocal(2 * safe_sqrt(z) * jnp.sqrt(1 + z)))
+
+
+@jax.custom_jvp
+def keep_where(mask: Array, x: Array, y: Array) -> Array:
+    """The bits of `x` where `mask` holds, else `y`, with `y`'s derivative throughout."""
+    return jnp.where(mask, x, y)
+
+
+@keep_where.defjvp
+def _keep_where_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    value = keep_where(*primals)
+    return value, jnp.broadcast_to(tangents[2], value.shape)
+
+
+def keep_if_zero(u: Array, x: Array, y: Array, axes: Axes) -> Array:
+    """`y`, the end of the step `u` from `x`, with `x` itself where the step is zero."""
+    return keep_where(jnp.all(u == 0, axes, keepdims=True), x, y)
+
+
+def rescaling(u: Array, axes: Axes) -> Array:
+    """A power of two for each point that makes `u` safe to square; 1 at usual sizes."""
+    size = jnp.max(jnp.abs(lax.stop_gradient(u)), axes, keepdims=True, initial=0)
+    top = jnp.finfo(u.dtype).maxexp
+    large, shift = 2.0 ** (top // 4), 2.0 ** (5 * top // 8)
+    one = jnp.ones_like(size)
+    tiny = (size < 1 / large) & (size > 0)
+    return jnp.where(size > large, one / shift, jnp.where(tiny, one * shift, one))
+
+
+def length(u: Array, axes: Axes) -> Array:
+    """The Euclidean norm, axes kept, free of overflow and with gradient 0 at 0."""
+    scale = rescaling(u, axes)
+    return safe_sqrt(dot(u * scale, u * scale, axes)) / scale
+
+
+def direction(u: Array, axes: Axes) -> Array:
+    """`u` at unit length, whatever its size; 0 at 0."""
+    u = u * rescaling(u, axes)
+    return u * safe_reciprocal(safe_sqrt(dot(u, u, axes)))
+
+
+def shorten(u: Array, limit: Array | float, axes: Axes) -> Array:
+    """`u`, cut to length `limit` where it is longer."""
+    long = length(lax.stop_gradient(u), axes) > limit
+    return jnp.where(long, limit * direction(jnp.where(long, u, 1), axes), u)

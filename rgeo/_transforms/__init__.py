@@ -1,0 +1,1 @@
+"""The links that optimisers are chained from, and what applies their updates."""

@@ -1,0 +1,118 @@
+"""Turns a rule for one leaf into a transformation of whole trees."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from rgeo._leaves.assignment import Leaf, assign, describe, match
+from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show
+from rgeo._leaves.patterns import Manifolds, parse
+from rgeo._numerics.dtypes import widen
+from rgeo.manifolds.base import Manifold
+
+State = TypeVar("State", bound=tuple[Any, ...])
+Transformation = optax.GradientTransformationExtraArgs
+
+_WRONG_STATE = "It was made for another model, manifold or optimiser; make one with init(params)."
+
+
+def leafwise(
+    manifolds: Manifolds,
+    state_type: type[State],
+    init_leaf: Callable[[Manifold, Array], State],
+    update_leaf: Callable[[Manifold, Array, Array, State], tuple[Array, State]],
+) -> Transformation:
+    """Builds a link whose state is a `state_type` of trees that mirror the parameters.
+
+    Args:
+        manifolds: Which leaf is on which manifold, unless `update` is given others.
+        state_type: A NamedTuple class.
+        init_leaf: Gives one leaf's buffers from `(manifold, x)`, with `None` for absent ones.
+        update_leaf: Gives one leaf's update and buffers from `(manifold, x, u, buffers)`.
+            It sees float32 or wider, and is not called for a leaf whose update is `None`.
+    """
+    parse(manifolds)
+    default, fields = manifolds, state_type._fields  # type: ignore[attr-defined]
+    layout = jax.jit(lambda manifold, x: init_leaf(manifold, widen(x))).eval_shape
+
+    def init(params: PyTree) -> State:
+        blank = {path: None for path, value in by_path(params).items() if not is_absent(value)}
+        leaves = assign(params, default)
+        made = {path: init_leaf(manifold, widen(x)) for path, (manifold, x) in leaves.items()}
+        trees = (blank | {path: made[path][i] for path in made} for i in range(len(fields)))
+        return state_type(*(replace(params, tree) for tree in trees))
+
+    def update(
+        updates: PyTree,
+        state: State,
+        params: PyTree = None,
+        *,
+        manifolds: Manifolds | None = None,
+        **_: Any,
+    ) -> tuple[PyTree, State]:
+        leaves = current_leaves(params, default, manifolds)
+        if not isinstance(state, state_type):
+            raise ValueError(
+                f"The state holds a {type(state).__name__} where a {state_type.__name__} "
+                f"belongs. {_WRONG_STATE}"
+            )
+        buffers = [by_path(tree) for tree in state]
+        if fields:
+            expected = {path: layout(*leaf) for path, leaf in leaves.items()}
+            for i, field in enumerate(fields):
+                _check_buffers(field, buffers[i], {path: expected[path][i] for path in expected})
+        results: dict[Path, Array | None] = dict.fromkeys(
+            path for path, entry in by_path(updates).items() if not is_absent(entry)
+        )
+        for path, u in match(updates, params, leaves, "a gradient").items():
+            manifold, x = leaves[path].manifold, widen(leaves[path].x)
+            old = state_type(*(found.get(path) for found in buffers))
+            results[path], new = update_leaf(manifold, x, u.astype(x.dtype), old)
+            for found, before, after in zip(buffers, old, new, strict=True):
+                if after is not None:
+                    found[path] = after.astype(jnp.result_type(before))
+        return replace(updates, results), state_type(*map(replace, state, buffers))
+
+    return Transformation(init, update)
+
+
+def stateless(
+    manifolds: Manifolds, rule: Callable[[Manifold, Array, Array], Array]
+) -> Transformation:
+    """Builds a link without buffers from `rule(manifold, x, u)`."""
+    return leafwise(
+        manifolds,
+        optax.EmptyState,
+        lambda manifold, x: optax.EmptyState(),
+        lambda manifold, x, u, state: (rule(manifold, x, u), state),
+    )
+
+
+def current_leaves(params: PyTree, default: Manifolds, given: Manifolds | None) -> dict[Path, Leaf]:
+    """The leaves that one call of `update` works on."""
+    if params is None:
+        raise ValueError(
+            "Riemannian updates depend on the current point, but params is missing. "
+            "Call update(grads, state, params)."
+        )
+    return assign(params, default if given is None else given)
+
+
+def _check_buffers(field: str, found: dict[Path, Any], expected: dict[Path, Any]) -> None:
+    for path in expected | found:
+        have, need = found.get(path), expected.get(path)
+        if is_absent(have) or is_absent(need):
+            fits = is_absent(have) and is_absent(need)
+        else:
+            fits = jnp.shape(have) == need.shape and jnp.iscomplexobj(have) == jnp.iscomplexobj(
+                need
+            )
+        if not fits:
+            raise ValueError(
+                f"The state does not fit leaf {show(path)}: its buffer {field!r} is "
+                f"{describe(have)}, and should be {describe(need)}. {_WRONG_STATE}"
+            )

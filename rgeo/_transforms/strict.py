@@ -1,0 +1,62 @@
+"""A guard against adding tangent updates to points."""
+
+import dataclasses
+from typing import Any, NoReturn
+
+import jax
+import optax
+
+from rgeo._leaves.paths import PyTree, by_path, is_absent, replace, show
+from rgeo._transforms.leafwise import Transformation
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TangentUpdate:
+    """One leaf's update, which refuses to be added to anything."""
+
+    value: Any
+    path: str = dataclasses.field(metadata={"static": True})
+
+    __array_ufunc__ = None  # Makes NumPy arrays defer to __radd__.
+
+    def __add__(self, other: Any) -> NoReturn:
+        raise ValueError(
+            f"The update for leaf {self.path} is a tangent vector, and adding it, as "
+            "optax.apply_updates does, would leave the manifold. Use "
+            "rgeo.apply_updates(params, updates, manifolds), or wrap the optimiser in "
+            "rgeo.as_additive."
+        )
+
+    __radd__ = __add__
+
+
+def strict(tx: optax.GradientTransformation) -> Transformation:
+    """Makes `optax.apply_updates` raise on `tx`'s updates. `rgeo.apply_updates` takes them.
+
+    Put it outermost. The state is `tx`'s own.
+    """
+    inner = optax.with_extra_args_support(tx)
+
+    def update(
+        updates: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any
+    ) -> tuple[PyTree, optax.OptState]:
+        updates, state = inner.update(updates, state, params, **extra)
+        updates = unguard(updates)
+        guarded = {
+            path: TangentUpdate(u, show(path))
+            for path, u in by_path(updates).items()
+            if not is_absent(u)
+        }
+        return replace(updates, guarded), state
+
+    return Transformation(inner.init, update)
+
+
+def unguard(updates: PyTree) -> PyTree:
+    """Takes off what `strict` put on."""
+    return jax.tree.map(
+        lambda u: u.value if isinstance(u, TangentUpdate) else u,
+        updates,
+        is_leaf=lambda u: isinstance(u, TangentUpdate),
+    )

@@ -1,0 +1,1 @@
+"""The manifold interface in `base`, then one geometry a file."""

@@ -1,0 +1,128 @@
+"""The calling conventions of manifold methods, applied once so formulas can ignore them.
+
+A method's body sees compiled JAX arrays of one rank and one dtype, float32 or wider,
+and multiplies matrices at full precision. Its result is broadcast over the batch and
+rounded to the point's dtype. One number per point stays in the working dtype, because
+a squared length overflows float16.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from rgeo._numerics.dtypes import working_dtype
+
+if TYPE_CHECKING:
+    from rgeo.manifolds.base import Manifold
+
+Method = Callable[..., Array]
+Result = Literal["point", "vector", "number"]
+
+_RESULTS: dict[Result, tuple[str, ...]] = {
+    "point": ("project", "retract", "exp", "apply_update"),
+    "vector": (
+        "project_tangent",
+        "gradient",
+        "hessian",
+        "transport",
+        "log",
+        "parallel_transport",
+    ),
+    "number": ("residual", "inner", "norm", "dist", "squared_dist"),
+}
+
+
+def apply_conventions(cls: type[Manifold]) -> None:
+    """Wraps the interface's methods that `cls` itself defines."""
+    own = vars(cls)
+    for result, names in _RESULTS.items():
+        for name in own.keys() & names:
+            setattr(cls, name, _operation(own[name], result))
+    for name in own.keys() & ("random", "origin"):
+        setattr(cls, name, _constructor(own[name]))
+
+
+def storable(manifold: Manifold, x: Array, y: Array) -> Array:
+    """`y`, reached from `x`, placed so that it is still a point in `x`'s dtype."""
+    if y.dtype == x.dtype:
+        return y
+    moved = jnp.any(y != x.astype(y.dtype), manifold.point_axes, keepdims=True)
+    return jnp.where(moved, manifold.inset(y, x.dtype), y)
+
+
+def _operation(method: Method, result: Result) -> Method:
+    @jax.jit
+    @functools.wraps(method)
+    def compiled(manifold: Manifold, *arrays: Array) -> Array:
+        x, axes = arrays[0], manifold.point_axes
+        shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
+        dtype = functools.reduce(jnp.promote_types, {working_dtype(a.dtype) for a in arrays})
+        alike = [jax.lax.broadcast_to_rank(array.astype(dtype), len(shape)) for array in arrays]
+        with jax.default_matmul_precision("highest"):
+            value = method(manifold, *alike)
+        if result == "number":
+            inside = {axis % len(shape) for axis in axes}
+            return jnp.broadcast_to(value, [n for i, n in enumerate(shape) if i not in inside])
+        if result == "point":
+            value = storable(manifold, x, value)
+        kept = dtype if jnp.iscomplexobj(value) and not jnp.iscomplexobj(x) else x.dtype
+        return jnp.broadcast_to(value, shape).astype(kept)
+
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def checked(manifold: Manifold, *args: Any, **kwargs: Any) -> Array:
+        arrays = [_as_inexact(arg) for arg in signature.bind(manifold, *args, **kwargs).args[1:]]
+        for array in arrays:
+            manifold.validate(array.shape, array.dtype)
+        trailing = [axis for axis in manifold.point_axes if axis < 0]
+        if len({tuple(array.shape[axis] for axis in trailing) for array in arrays}) > 1:
+            raise ValueError(
+                f"{type(manifold).__name__}.{method.__name__} needs arguments with one point "
+                f"shape, but their shapes are {[array.shape for array in arrays]}."
+            )
+        return compiled(manifold, *arrays)
+
+    return checked
+
+
+def _constructor(method: Method) -> Method:
+    signature = inspect.signature(method)
+    *_, dtype_name = signature.parameters
+
+    @functools.wraps(method)
+    def checked(*args: Any, **kwargs: Any) -> Array:
+        given = signature.bind_partial(*args, **kwargs).arguments
+        given.setdefault(dtype_name, None)
+        manifold, *key, shape, dtype = signature.bind(**given).args
+        shape = (shape,) if isinstance(shape, int) else tuple(shape)
+        dtype = jax.dtypes.canonicalize_dtype(float if dtype is None else dtype)
+        manifold.validate(shape, dtype)
+        with jax.default_matmul_precision("highest"):
+            x = method(manifold, *key, shape, working_dtype(dtype))
+        return x if x.dtype == dtype else manifold.inset(x, dtype).astype(dtype)
+
+    return checked
+
+
+def _as_inexact(value: Any) -> Array:
+    array = jnp.asarray(value)
+    return array if jnp.issubdtype(array.dtype, jnp.inexact) else array.astype(float)
+
+
+def scalar(value: Any, like: Array | DTypeLike) -> Array:
+    """A manifold's parameter as a scalar, in the real dtype of `like`."""
+    if jnp.size(value) != 1:
+        raise ValueError(
+            f"A manifold's parameter must be one number, but it has shape {jnp.shape(value)}. "
+            "Use jax.vmap over the manifold for several."
+        )
+    return jnp.asarray(value, jnp.finfo(jnp.result_type(like)).dtype).reshape(())
