@@ -26,9 +26,8 @@ def main() -> None:
     jax.config.update("jax_platforms", "cpu")  # The peers' tensors are on the CPU.
     packages = ("jax", "optax", "torch", "geoopt")
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
-    print(
-        f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, {versions}"
-    )
+    machine = f"{os.cpu_count()} {platform.machine()} cores"
+    print(f"{machine}, Python {platform.python_version()}, {versions}")
     if names := [name for name in cases if name in steps.CASES]:
         print("\n" + steps.report(names, args.rounds, args.rate), flush=True)
     if "embedding" in cases:

@@ -81,7 +81,9 @@ class _Probe:
     The free arrays `a` and `b` define a quadratic whose Euclidean gradient at `x` is `a`.
     """
 
-    def __init__(self, manifold: Manifold, shape: Shape, dtype: DTypeLike | None, seed: int):
+    def __init__(
+        self, manifold: Manifold, shape: Shape, dtype: DTypeLike | None, seed: int
+    ) -> None:
         self.manifold = manifold
         keys = jax.random.split(jax.random.key(seed), _SAMPLES)
         self.x = x = np.asarray(jax.vmap(lambda key: manifold.random(key, shape, dtype))(keys))

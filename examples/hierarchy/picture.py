@@ -32,7 +32,7 @@ def draw(hierarchy: Hierarchy, points: np.ndarray, radii: np.ndarray, path: Path
         name = re.sub(r"\.n\.\d+$", "", hierarchy.names[branch])  # WordNet's sense number.
         axes.scatter(*plane[branch], s=50, color=colours[branch], edgecolors="black", label=name)
     if branches:
-        legend = figure.legend(loc="outside lower center", ncols=5, frameon=False)
+        legend = figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=9)
         for text in legend.get_texts():
             text.set_parse_math(False)
     axes.set(aspect="equal")

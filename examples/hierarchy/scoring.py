@@ -28,7 +28,7 @@ def score(hierarchy: Hierarchy, manifold: rgeo.Manifold, points: Array) -> Score
         node, ancestors = row
         distances = manifold.dist(points[node], points)
         rivals = distances.at[ancestors].set(jnp.inf)
-        return jnp.sum(~(rivals > distances[ancestors, None]), axis=-1)
+        return jnp.sum(~(rivals[None] > distances[ancestors, None]), axis=-1)
 
     nodes = np.arange(len(points))
     batch = max(1, _DISTANCES_AT_ONCE // len(points))

@@ -1,0 +1,84 @@
+"""The lists that drive the shared tests, and the helpers that they share."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pytest
+
+import rgeo
+
+
+class Case(NamedTuple):
+    manifold: rgeo.Manifold
+    shape: tuple[int, ...]
+
+    def point(self, seed=0, dtype="float32"):
+        return self.manifold.random(jax.random.key(seed), self.shape, dtype)
+
+    def tangent(self, x, seed=0):
+        return self.manifold.project_tangent(x, normal(self.shape, seed, x.dtype))
+
+
+def normal(shape, seed=0, dtype="float32"):
+    rng = np.random.default_rng(seed)
+    if np.dtype(dtype).kind == "c":
+        return (rng.normal(size=shape) + 1j * rng.normal(size=shape)).astype(dtype)
+    return rng.normal(size=shape).astype(dtype)
+
+
+# One of each geometry.
+MANIFOLDS = {
+    "euclidean": Case(rgeo.Euclidean(), (2, 3)),
+    "sphere": Case(rgeo.Sphere(), (2, 4)),
+    "ball": Case(rgeo.PoincareBall(c=0.7), (2, 3)),
+    "stiefel": Case(rgeo.Stiefel(), (2, 6, 3)),
+    "exact-ball": Case(rgeo.Exact(rgeo.PoincareBall(c=0.7)), (2, 3)),
+}
+# Other settings and shapes of the same geometries.
+VARIANTS = {
+    "euclidean-rows": Case(rgeo.Euclidean(ndim=1), (2, 3)),
+    "sphere-axes": Case(rgeo.Sphere(axis=(0, 2), radius=2.5), (2, 3, 4)),
+    "sphere-subspace": Case(rgeo.Sphere(subspace=normal((5, 3))), (5,)),
+    "stiefel-wide": Case(rgeo.Stiefel(), (3, 5)),
+    "stiefel-square": Case(rgeo.Stiefel(), (3, 3)),
+    "exact-sphere": Case(rgeo.Exact(rgeo.Sphere()), (2, 4)),
+    "exact-stiefel": Case(rgeo.Exact(rgeo.Stiefel()), (2, 6, 3)),
+}
+OPTIMIZERS = {
+    "sgd": rgeo.sgd,
+    "momentum": functools.partial(rgeo.sgd, momentum=0.8, dampening=0.1),
+    "nesterov": functools.partial(rgeo.sgd, momentum=0.8, nesterov=True),
+    "adam": rgeo.adam,
+    "amsgrad": functools.partial(rgeo.adam, amsgrad=True),
+}
+
+
+def each(name, table):
+    return pytest.mark.parametrize(name, table.values(), ids=table.keys())
+
+
+def stepper(tx, manifolds):
+    def step(params, state, grads):
+        updates, state = tx.update(grads, state, params)
+        return rgeo.apply_updates(params, updates, manifolds), state
+
+    return step
+
+
+def descend(tx, manifolds, params, grad, steps):
+    """The iterates after each step, stacked. `grad` takes the parameters and the step."""
+
+    def body(carry, i):
+        carry = stepper(tx, manifolds)(*carry, grad(carry[0], i))
+        return carry, carry[0]
+
+    return jax.lax.scan(body, (params, tx.init(params)), np.arange(steps))[1]
+
+
+def same_bits(a, b):
+    (a, first), (b, second) = jax.tree.flatten(a), jax.tree.flatten(b)
+    return first == second and all(
+        np.asarray(p).tobytes() == np.asarray(q).tobytes() for p, q in zip(a, b, strict=True)
+    )

@@ -1,0 +1,68 @@
+import csv
+import re
+
+import numpy as np
+import pytest
+
+import embed_hierarchy
+from hierarchy import graph, reading, scoring, training
+
+
+def plain_scores(hierarchy, points):
+    """The scores from their definitions, in float64."""
+    gaps = 1 - (points**2).sum(-1)
+    ranks, precisions = [], []
+    for node in np.unique(hierarchy.pairs[:, 0]):
+        distances = np.arccosh(1 + 2 * ((points - points[node]) ** 2).sum(-1) / gaps / gaps[node])
+        ancestors = hierarchy.pairs[hierarchy.pairs[:, 0] == node, 1]
+        rivals = np.delete(distances, [node, *ancestors])
+        ranks += [1 + np.sum(rivals <= distances[ancestor]) for ancestor in ancestors]
+        order = [other for other in np.argsort(distances) if other != node]
+        places = 1 + np.nonzero(np.isin(order, ancestors))[0]
+        precisions.append(np.mean(np.arange(1, len(places) + 1) / places))
+    return np.mean(ranks), np.mean(precisions)
+
+
+@pytest.fixture(scope="module")
+def mammals():
+    return graph.build(reading.read_links(embed_hierarchy.MAMMALS)[0])
+
+
+def test_the_closure_has_the_published_size(mammals):
+    assert (len(mammals.names), len(mammals.links), len(mammals.pairs)) == (1182, 1182, 6542)
+
+
+def test_a_collapsed_embedding_scores_badly(mammals):
+    assert scoring.score(mammals, training.BALL, training.BALL.origin((1182, 2))).mean_rank > 1000
+
+
+def test_the_defaults_beat_the_published_scores(mammals, tmp_path, capsys):
+    embed_hierarchy.main(["--out", str(tmp_path)])
+    output = capsys.readouterr().out
+    printed = [
+        float(re.search(f"^{name}: (.*)$", output, re.M)[1]) for name in ("mean rank", "MAP")
+    ]
+    with (tmp_path / "embedding.tsv").open() as file:
+        _, *rows = csv.reader(file, delimiter="\t")
+    assert [row[0] for row in rows] == mammals.names
+    rank, precision = plain_scores(mammals, np.array([row[1:] for row in rows], float))
+    assert rank <= 1.20
+    assert precision >= 0.96
+    np.testing.assert_allclose(printed, [rank, precision], atol=2e-3)
+    assert (tmp_path / "embedding.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_one_link_in_one_dimension_runs_and_the_seed_decides(tmp_path):
+    (tmp_path / "one.csv").write_text("a,b\n")
+
+    def run(seed):
+        options = ["--dim", "1", "--epochs", "2", "--seed", seed, "--out", str(tmp_path)]
+        embed_hierarchy.main([str(tmp_path / "one.csv"), *options])
+        return (tmp_path / "embedding.tsv").read_text()
+
+    assert run("1") == run("1") != run("2")
+
+
+def test_a_bad_file_ends_with_a_message(tmp_path):
+    with pytest.raises(SystemExit, match=r"missing\.csv: cannot be read"):
+        embed_hierarchy.main([str(tmp_path / "missing.csv")])
