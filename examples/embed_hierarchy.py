@@ -27,7 +27,7 @@ def main(argv: list[str] | None = None) -> None:
     except OSError as error:
         sys.exit(f"error: cannot make the folder {args.out}: {error.strerror}.")
     for note in notes:
-        print(f"note: {note}")
+        print(f"note: {note}", file=sys.stderr)
     print(
         f"{len(hierarchy.names)} nodes, {len(hierarchy.links)} links, "
         f"{len(hierarchy.pairs)} pairs of a node and an ancestor"

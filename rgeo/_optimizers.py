@@ -1,6 +1,6 @@
 """The optimisers: short chains of public links."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import optax
@@ -14,7 +14,7 @@ from rgeo._transforms.gradient import l2_regularization, riemannian_gradient
 from rgeo._transforms.leafwise import Transformation
 from rgeo._transforms.momentum import trace
 
-Rate = ArrayLike | optax.Schedule
+Rate: TypeAlias = ArrayLike | optax.Schedule
 
 
 def sgd(
@@ -99,7 +99,7 @@ def _descend(learning_rate: Rate, *links: optax.GradientTransformation) -> Trans
     """
     if not callable(learning_rate):
         require_non_negative(learning_rate=learning_rate)
-    chain = optax.chain(*links, optax.scale_by_learning_rate(learning_rate))  # type: ignore[arg-type]
+    chain = optax.chain(*links, optax.scale_by_learning_rate(learning_rate))
 
     def update(
         grads: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any

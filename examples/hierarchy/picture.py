@@ -30,7 +30,8 @@ def draw(hierarchy: Hierarchy, points: np.ndarray, radii: np.ndarray, path: Path
     axes.scatter(plane[:, 0], plane[:, 1], s=6, c=colours, linewidths=0)
     for branch in branches:
         name = re.sub(r"\.n\.\d+$", "", hierarchy.names[branch])  # WordNet's sense number.
-        axes.scatter(*plane[branch], s=50, color=colours[branch], edgecolors="black", label=name)
+        x, y = plane[branch]
+        axes.scatter(x, y, s=50, color=colours[branch], edgecolors="black", label=name)
     if branches:
         legend = figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=9)
         for text in legend.get_texts():

@@ -8,8 +8,10 @@ from hierarchy.graph import HierarchyError, Link
 from hierarchy.table import Row, read_rows
 
 # Column titles, the surest first.
-_CHILD = ("child", "hyponym", "subclass", "subcategory", "descendant", "id1", "source", "from")
-_CHILD += ("node", "id", "name", "item", "term", "category")
+_CHILD = (
+    *("child", "hyponym", "subclass", "subcategory", "descendant", "id1", "source", "from"),
+    *("node", "id", "name", "item", "term", "category"),
+)
 _PARENT = ("parent", "hypernym", "superclass", "supercategory", "ancestor", "id2", "target", "to")
 _MOST_TITLE_ROWS = 10
 

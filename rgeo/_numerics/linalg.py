@@ -40,7 +40,7 @@ def skew(a: Array) -> Array:
 
 def identity_like(a: Array) -> Array:
     """An identity matrix of `a`'s matrix shape, rank and dtype."""
-    eye = jnp.eye(*a.shape[-2:], dtype=a.dtype)
+    eye = jnp.eye(a.shape[-2], a.shape[-1], dtype=a.dtype)
     return eye.reshape((1,) * (a.ndim - 2) + eye.shape)
 
 

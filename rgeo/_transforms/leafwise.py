@@ -1,7 +1,7 @@
 """Turns a rule for one leaf into a transformation of whole trees."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,8 @@ from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.dtypes import widen
 from rgeo.manifolds.base import Manifold
 
-State = TypeVar("State", bound=tuple[Any, ...])
-Transformation = optax.GradientTransformationExtraArgs
+State = TypeVar("State", bound=Any)
+Transformation: TypeAlias = optax.GradientTransformationExtraArgs
 
 _WRONG_STATE = "It was made for another model, manifold or optimiser; make one with init(params)."
 
@@ -36,7 +36,7 @@ def leafwise(
             It sees float32 or wider, and is not called for a leaf whose update is `None`.
     """
     parse(manifolds)
-    default, fields = manifolds, state_type._fields  # type: ignore[attr-defined]
+    default, fields = manifolds, state_type._fields
     layout = jax.jit(lambda manifold, x: init_leaf(manifold, widen(x))).eval_shape
 
     def init(params: PyTree) -> State:
@@ -104,7 +104,8 @@ def current_leaves(params: PyTree, default: Manifolds, given: Manifolds | None) 
 
 def _check_buffers(field: str, found: dict[Path, Any], expected: dict[Path, Any]) -> None:
     for path in expected | found:
-        have, need = found.get(path), expected.get(path)
+        have: Any = found.get(path)
+        need: Any = expected.get(path)
         if is_absent(have) or is_absent(need):
             fits = is_absent(have) and is_absent(need)
         else:

@@ -23,7 +23,7 @@ class StabilizeState(NamedTuple):
         inner_state: The wrapped optimiser's state.
     """
 
-    count: Array
+    count: Array  # type: ignore[assignment]
     inner_state: optax.OptState
 
 

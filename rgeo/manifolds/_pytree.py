@@ -14,7 +14,7 @@ class Value:
     leaf_fields: ClassVar[tuple[str, ...]] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        _register(cls)
+        _register(cls)  # type: ignore[arg-type]
         return super().__new__(cls)
 
     def __eq__(self, other: object) -> bool:

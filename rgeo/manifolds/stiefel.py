@@ -61,7 +61,7 @@ class Stiefel(Manifold):
         return self._as_residual(x, jnp.max(jnp.abs(polar.defect(x)), MATRIX, keepdims=True))
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        return jnp.broadcast_to(jnp.eye(*shape[-2:], dtype=dtype), shape)
+        return jnp.broadcast_to(jnp.eye(shape[-2], shape[-1], dtype=dtype), shape)
 
     def project_tangent(self, x: Array, u: Array) -> Array:
         return _tangent_part(x, u)
@@ -106,7 +106,7 @@ def _polar_step(x: Array, u: Array) -> Array:
     rounding = epsilon(x) * math.sqrt(min(x.shape[-2:]))
     short = jnp.all(shift <= rounding) & jnp.all(polar.is_one_round_away(error))
 
-    def long_step(_: tuple[Array, ...]) -> tuple[Array, ...]:
+    def long_step(_: object) -> tuple[Array, Array, Array]:
         return *polar.converge(x + _tangent_part(x, _resolvable(u))), jnp.ones_like(short)
 
     # A loop of at most one round, because under vmap a cond would run both branches.
