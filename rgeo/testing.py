@@ -16,7 +16,6 @@ from rgeo.manifolds.base import Manifold, Shape
 __all__ = ["check_manifold"]
 
 _SAMPLES = 3
-_STEP = 0.5
 
 
 def check_manifold(
@@ -94,7 +93,11 @@ class _Probe:
         free = noise[0] + 1j * noise[1] if np.iscomplexobj(x) else noise[0]
         self.a, self.b, u, v = free.astype(x.dtype)
         self.u, self.v = (self._unit(self.project_tangent(x, w)) for w in (u, v))
-        self.y = self.retract(x, _STEP * self.u)
+        self.step = 0.5
+        # Geodesics are followed for this long, so they must not reach an edge.
+        while manifold.has_boundary and self.step > 1 / 64 and self._nears_edge():
+            self.step /= 2
+        self.y = self.retract(x, self.step * self.u)
 
     def __getattr__(self, name: str) -> Callable[..., np.ndarray]:
         def call(*arrays: np.ndarray, mode: str = "value") -> np.ndarray:
@@ -102,8 +105,11 @@ class _Probe:
 
         return call
 
+    def _nears_edge(self) -> bool:
+        return any(np.any(self.residual(self.x + self.step * w) >= 1) for w in (self.u, self.v))
+
     def _unit(self, u: np.ndarray) -> np.ndarray:
-        axes = [axis + (axis >= 0) for axis in self.manifold.point_axes]
+        axes = [axis + (axis >= 0) for axis in self.manifold.axes(u.shape[1:])]
         return u / np.expand_dims(np.sqrt(self.inner(self.x, u, u)), axes)
 
     def slope(self, y: np.ndarray, velocity: np.ndarray) -> float:
@@ -201,12 +207,12 @@ def _hessian(m: _Probe) -> _Claims:
 
 def _exp(m: _Probe) -> _Claims:
     x, u = m.x, m.u
-    end, arrival = m.exp(x, _STEP * u), m.exp(x, _STEP * u, u, mode="jvp")
+    end, arrival = m.exp(x, m.step * u), m.exp(x, m.step * u, u, mode="jvp")
     yield "exp lands on the manifold", m.small(m.residual(end))
     yield "exp returns x for a zero step", _equal(m.exp(x, 0 * u), x)
     yield "exp sets out along u", m.same(m.exp(x, 0 * u, u, mode="jvp"), u)
     yield "exp keeps its speed", m.small(m.norm(end, arrival) - 1)
-    yield "exp retraces its path", m.same(m.exp(end, -_STEP * arrival), x)
+    yield "exp retraces its path", m.same(m.exp(end, -m.step * arrival), x)
     moved = m.parallel_transport(x, end, u)
     yield "parallel_transport carries a geodesic's velocity", m.same(moved, arrival)
 
@@ -217,7 +223,7 @@ def _log(m: _Probe) -> _Claims:
     yield "log is 0 at equal points", m.small(m.norm(x, m.log(x, x)))
     yield "dist is the length of log", m.small(m.dist(x, y) - m.norm(x, u))
     yield "exp undoes log", m.same(m.exp(x, u), y)
-    yield "log undoes exp", m.same(m.log(x, m.exp(x, _STEP * m.v)), _STEP * m.v)
+    yield "log undoes exp", m.same(m.log(x, m.exp(x, m.step * m.v)), m.step * m.v)
 
 
 def _dist(m: _Probe) -> _Claims:

@@ -13,9 +13,13 @@ import rgeo
 class Case(NamedTuple):
     manifold: rgeo.Manifold
     shape: tuple[int, ...]
+    complex: bool = False
+
+    def dtype(self, real):
+        return np.promote_types(real, "complex64") if self.complex else real
 
     def point(self, seed=0, dtype="float32"):
-        return self.manifold.random(jax.random.key(seed), self.shape, dtype)
+        return self.manifold.random(jax.random.key(seed), self.shape, self.dtype(dtype))
 
     def tangent(self, x, seed=0):
         return self.manifold.project_tangent(x, normal(self.shape, seed, x.dtype))
@@ -34,6 +38,24 @@ MANIFOLDS = {
     "sphere": Case(rgeo.Sphere(), (2, 4)),
     "ball": Case(rgeo.PoincareBall(c=0.7), (2, 3)),
     "stiefel": Case(rgeo.Stiefel(), (2, 6, 3)),
+    "lorentz": Case(rgeo.Lorentz(c=0.7), (2, 4)),
+    "stereographic": Case(rgeo.Stereographic(k=0.6), (2, 3)),
+    "canonical": Case(rgeo.Stiefel("canonical"), (2, 6, 3)),
+    "grassmann": Case(rgeo.Grassmann(), (2, 6, 3)),
+    "rotations": Case(rgeo.SpecialOrthogonal(), (2, 5, 5)),
+    "affine": Case(rgeo.SPD(), (2, 5, 5)),
+    "log-euclidean": Case(rgeo.SPD("log_euclidean"), (2, 5, 5)),
+    "log-cholesky": Case(rgeo.SPD("log_cholesky"), (2, 5, 5)),
+    "bures-wasserstein": Case(rgeo.SPD("bures_wasserstein"), (2, 5, 5)),
+    "stein": Case(rgeo.SPD("stein"), (2, 5, 5)),
+    "positive": Case(rgeo.Positive(), (2, 3)),
+    "simplex": Case(rgeo.Simplex(), (2, 4)),
+    "birkhoff": Case(rgeo.Birkhoff(), (2, 5, 5)),
+    "siegel-half": Case(rgeo.SiegelUpperHalf(), (2, 2, 2), complex=True),
+    "siegel-disk": Case(rgeo.SiegelDisk(), (2, 2, 2), complex=True),
+    "product": Case(rgeo.Product((rgeo.Sphere(), 3), (rgeo.Positive(), 2)), (2, 5)),
+    "scaled": Case(rgeo.Scaled(rgeo.Sphere(), 1.5), (2, 4)),
+    "reshaped": Case(rgeo.Reshaped(rgeo.Sphere(axis=0), (4, 3)), (2, 2, 2, 3)),
     "exact-ball": Case(rgeo.Exact(rgeo.PoincareBall(c=0.7)), (2, 3)),
 }
 # Other settings and shapes of the same geometries.
@@ -43,6 +65,11 @@ VARIANTS = {
     "sphere-subspace": Case(rgeo.Sphere(subspace=normal((5, 3))), (5,)),
     "stiefel-wide": Case(rgeo.Stiefel(), (3, 5)),
     "stiefel-square": Case(rgeo.Stiefel(), (3, 3)),
+    "stiefel-complex": Case(rgeo.Stiefel(), (5, 3), complex=True),
+    "canonical-complex-wide": Case(rgeo.Stiefel("canonical"), (3, 5), complex=True),
+    "grassmann-complex-wide": Case(rgeo.Grassmann(), (2, 5), complex=True),
+    "stereographic-flat": Case(rgeo.Stereographic(k=0.0), (2, 3)),
+    "stereographic-negative": Case(rgeo.Stereographic(k=-1.3), (2, 3)),
     "exact-sphere": Case(rgeo.Exact(rgeo.Sphere()), (2, 4)),
     "exact-stiefel": Case(rgeo.Exact(rgeo.Stiefel()), (2, 6, 3)),
 }

@@ -1,7 +1,7 @@
 """The precision that things are computed in."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 
@@ -17,3 +17,15 @@ def widen(x: Array) -> Array:
 def epsilon(x: Array) -> float:
     """The spacing of `x`'s dtype at 1."""
     return float(jnp.finfo(x.dtype).eps)
+
+
+def extreme(x: Array, power: float) -> float:
+    """A power of the largest number of `x`'s dtype."""
+    return 2.0 ** int(power * jnp.finfo(x.dtype).maxexp)
+
+
+def round_to(x: Array, dtype: DTypeLike) -> Array:
+    """Rounds as a cast to `dtype` and back would, if XLA were not free to skip that pair."""
+    if jnp.dtype(dtype) == x.dtype:
+        return x
+    return lax.reduce_precision(x, jnp.finfo(dtype).nexp, jnp.finfo(dtype).nmant)

@@ -41,6 +41,11 @@ def _keep_where_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> 
     return value, jnp.broadcast_to(tangents[2], value.shape)
 
 
+def with_derivative_of(y: Array, value: Array) -> Array:
+    """`value`, an accurate form of `y`, with the derivatives of `y`, a smooth one."""
+    return keep_where(jnp.array(True), value, y)
+
+
 def keep_if_zero(u: Array, x: Array, y: Array, axes: Axes) -> Array:
     """`y`, the end of the step `u` from `x`, with `x` itself where the step is zero."""
     return keep_where(jnp.all(u == 0, axes, keepdims=True), x, y)
@@ -48,12 +53,24 @@ def keep_if_zero(u: Array, x: Array, y: Array, axes: Axes) -> Array:
 
 def rescaling(u: Array, axes: Axes) -> Array:
     """A power of two for each point that makes `u` safe to square; 1 at usual sizes."""
-    size = jnp.max(jnp.abs(lax.stop_gradient(u)), axes, keepdims=True, initial=0)
-    top = jnp.finfo(u.dtype).maxexp
+    size, top = largest(u, axes), jnp.finfo(u.dtype).maxexp
     large, shift = 2.0 ** (top // 4), 2.0 ** (5 * top // 8)
     one = jnp.ones_like(size)
     tiny = (size < 1 / large) & (size > 0)
     return jnp.where(size > large, one / shift, jnp.where(tiny, one * shift, one))
+
+
+def largest(u: Array, axes: Axes) -> Array:
+    """The largest magnitude, axes kept, as a constant."""
+    return jnp.max(jnp.abs(lax.stop_gradient(u)), axes, keepdims=True, initial=0)
+
+
+def curb(u: Array, limit: Array | float, axes: Axes) -> Array:
+    """`u`, scaled down where an entry is above `limit`: a cheap guard against overflow."""
+    size, half = largest(u, axes), 2.0 ** -(jnp.finfo(u.dtype).maxexp // 2)
+    # In two factors, because the ratio alone may underflow.
+    first = jnp.where((size > limit) & (size > 1 / half), half, 1).astype(size.dtype)
+    return u * first * lax.stop_gradient(jnp.where(size > limit, limit / (size * first), 1))
 
 
 def length(u: Array, axes: Axes) -> Array:

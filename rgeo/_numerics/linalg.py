@@ -2,9 +2,13 @@
 
 import functools
 import operator
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
+
+from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.guards import largest
 
 MATRIX = (-2, -1)
 
@@ -44,28 +48,69 @@ def identity_like(a: Array) -> Array:
     return eye.reshape((1,) * (a.ndim - 2) + eye.shape)
 
 
-def solve_lyapunov(h: Array, b: Array) -> Array:
-    """The `a` with `h a + a h = b`, for positive-definite `h`.
+def diagonal(a: Array) -> Array:
+    return jnp.sum(a * identity_like(a), -1)
 
-    Derivatives come from the equation, not from the eigenvectors, so they are finite at
-    repeated eigenvalues.
+
+def from_diagonal(values: Array) -> Array:
+    eye = jnp.eye(values.shape[-1], dtype=values.dtype)
+    return values[..., None] * lax.broadcast_to_rank(eye, values.ndim + 1)
+
+
+def compose(vectors: Array, values: Array) -> Array:
+    """The matrix with these eigenvectors and eigenvalues."""
+    return matmul(vectors * values[..., None, :], adjoint(vectors))
+
+
+def weigh(vectors: Array, weights: Array, a: Array) -> Array:
+    """Multiplies `a`'s entries by `weights`, in the basis `vectors`."""
+    return matmul(vectors, weights * matmul(adjoint(vectors), a, vectors), adjoint(vectors))
+
+
+def cholesky_pair(a: Array) -> tuple[Array, Array]:
+    """The lower Cholesky factor and its inverse."""
+    factor = jnp.linalg.cholesky(a)
+    eye = jnp.broadcast_to(identity_like(a), a.shape)
+    return factor, lax.linalg.triangular_solve(factor, eye, left_side=True, lower=True)
+
+
+def solve(a: Array, b: Array) -> Array:
+    """`a⁻¹ b` for matrices."""
+    batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return jnp.linalg.solve(*(jnp.broadcast_to(m, batch + m.shape[-2:]) for m in (a, b)))
+
+
+def solve_diagonalised(
+    linear: Callable[[Array], Array], b: Array, vectors: Array, inverse_weights: Array
+) -> Array:
+    """Solves `linear(a) = b`, where `weigh(vectors, inverse_weights, ·)` is the inverse.
+
+    Derivatives of every order come from `linear`, not from the eigenvectors, so they
+    are finite at repeated eigenvalues.
     """
-    values, vectors = jnp.linalg.eigh(lax.stop_gradient(h))
-    sums = values[..., :, None] + values[..., None, :]
-
-    def solver(basis: Array, rhs: Array) -> Array:
-        return matmul(basis, matmul(adjoint(basis), rhs, basis) / sums, adjoint(basis))
-
+    vectors, inverse_weights = lax.stop_gradient((vectors, inverse_weights))
     return lax.custom_linear_solve(
-        lambda a: matmul(h, a) + matmul(a, h),
-        jnp.broadcast_to(b, jnp.broadcast_shapes(h.shape, b.shape)),
-        solve=lambda _, rhs: solver(vectors, rhs),
-        transpose_solve=lambda _, rhs: solver(jnp.conj(vectors), rhs),
+        linear,
+        jnp.broadcast_to(b, jnp.broadcast_shapes(vectors.shape, b.shape)),
+        solve=lambda _, rhs: weigh(vectors, inverse_weights, rhs),
+        transpose_solve=lambda _, rhs: weigh(jnp.conj(vectors), inverse_weights, rhs),
     )
 
 
-def expm_skew(a: Array) -> Array:
-    """The exponential of a skew matrix, orthogonal at any size. Not for differentiating."""
-    angles, vectors = jnp.linalg.eigh(1j * a)
-    rotation = matmul(vectors * jnp.exp(-1j * angles)[..., None, :], adjoint(vectors))
-    return rotation if jnp.iscomplexobj(a) else rotation.real
+def solve_lyapunov(h: Array, b: Array) -> Array:
+    """The `a` with `h a + a h = b` for Hermitian `h`; 0 in directions where there is none."""
+    values, vectors = jnp.linalg.eigh(lax.stop_gradient(h))
+    weights = _pseudo_reciprocal(values[..., :, None] + values[..., None, :])
+    return solve_diagonalised(lambda a: matmul(h, a) + matmul(a, h), b, vectors, weights)
+
+
+def pseudo_inverse(h: Array) -> Array:
+    """The inverse of a Hermitian matrix; 0 in directions where there is none."""
+    values, vectors = jnp.linalg.eigh(lax.stop_gradient(h))
+    weights = _pseudo_reciprocal(values[..., None, :])
+    return solve_diagonalised(lambda a: matmul(a, h), identity_like(h), vectors, weights)
+
+
+def _pseudo_reciprocal(values: Array) -> Array:
+    resolved = jnp.abs(values) > epsilon(values) ** 2 * largest(values, MATRIX)
+    return jnp.where(resolved, 1 / values, 0)

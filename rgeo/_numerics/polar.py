@@ -11,6 +11,7 @@ from rgeo._numerics.linalg import (
     adjoint,
     identity_like,
     matmul,
+    pseudo_inverse,
     skew,
     solve_lyapunov,
     symmetric,
@@ -71,11 +72,17 @@ def converge(a: Array) -> tuple[Array, Array]:
     return lax.while_loop(unfinished, one_round, start)[:2]
 
 
-def polar(a: Array) -> Array:
-    """The polar factor of any finite matrix; one of them if `a` lacks full rank."""
+def polar(a: Array, *, proper: bool = False) -> Array:
+    """The polar factor of any finite matrix; one of them if `a` lacks full rank.
+
+    With `proper`, the nearest rotation to a square `a`.
+    """
     a = a * rescaling(a, MATRIX)
     left, _, right = jnp.linalg.svd(lax.stop_gradient(a), full_matrices=False)
     factor = matmul(left, right)
+    if proper:
+        weakest = matmul(left[..., -1:], right[..., -1:, :])
+        factor -= jnp.where(jnp.linalg.det(factor)[..., None, None] < 0, 2 * weakest, 0)
     return as_polar_of(a, polish(factor, defect(factor)))
 
 
@@ -92,5 +99,7 @@ def _as_polar_of_jvp(
     a, factor, change = primals[0], as_polar_of(*primals), tangents[0]
     stretch, along = symmetric(gram(factor, a)), gram(factor, change)
     turn = solve_lyapunov(stretch, 2 * skew(along))
+    if a.shape[-2] == a.shape[-1]:
+        return factor, mix(factor, turn)
     across = change - mix(factor, along)
-    return factor, mix(factor, turn) + mix(across, jnp.linalg.inv(stretch))
+    return factor, mix(factor, turn) + mix(across, pseudo_inverse(stretch))

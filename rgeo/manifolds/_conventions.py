@@ -27,7 +27,7 @@ Method = Callable[..., Array]
 Result = Literal["point", "vector", "number"]
 
 _RESULTS: dict[Result, tuple[str, ...]] = {
-    "point": ("project", "retract", "exp", "apply_update"),
+    "point": ("project", "retract", "exp", "apply_update", "exp_origin", "mobius_add"),
     "vector": (
         "project_tangent",
         "gradient",
@@ -35,8 +35,18 @@ _RESULTS: dict[Result, tuple[str, ...]] = {
         "transport",
         "log",
         "parallel_transport",
+        "log_origin",
+        "gyration",
     ),
-    "number": ("residual", "inner", "norm", "dist", "squared_dist"),
+    "number": (
+        "residual",
+        "inner",
+        "norm",
+        "dist",
+        "squared_dist",
+        "dist_origin",
+        "hyperplane_dist",
+    ),
 }
 
 
@@ -54,7 +64,7 @@ def storable(manifold: Manifold, x: Array, y: Array) -> Array:
     """`y`, reached from `x`, placed so that it is still a point in `x`'s dtype."""
     if y.dtype == x.dtype:
         return y
-    moved = jnp.any(y != x.astype(y.dtype), manifold.point_axes, keepdims=True)
+    moved = jnp.any(y != x.astype(y.dtype), manifold.axes(y.shape), keepdims=True)
     return jnp.where(moved, manifold.inset(y, x.dtype), y)
 
 
@@ -62,14 +72,13 @@ def _operation(method: Method, result: Result) -> Method:
     @jax.jit
     @functools.wraps(method)
     def compiled(manifold: Manifold, *arrays: Array) -> Array:
-        x, axes = arrays[0], manifold.point_axes
-        shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
+        x, shape = arrays[0], jnp.broadcast_shapes(*(array.shape for array in arrays))
         dtype = functools.reduce(jnp.promote_types, {working_dtype(a.dtype) for a in arrays})
         alike = [jax.lax.broadcast_to_rank(array.astype(dtype), len(shape)) for array in arrays]
         with jax.default_matmul_precision("highest"):
             value = method(manifold, *alike)
         if result == "number":
-            inside = {axis % len(shape) for axis in axes}
+            inside = {axis % len(shape) for axis in manifold.axes(shape)}
             return jnp.broadcast_to(value, [n for i, n in enumerate(shape) if i not in inside])
         if result == "point":
             value = storable(manifold, x, value)
@@ -80,11 +89,12 @@ def _operation(method: Method, result: Result) -> Method:
 
     @functools.wraps(method)
     def checked(manifold: Manifold, *args: Any, **kwargs: Any) -> Array:
-        arrays = [_as_inexact(arg) for arg in signature.bind(manifold, *args, **kwargs).args[1:]]
+        given = signature.bind(manifold, *args, **kwargs).args[1:]
+        arrays = [as_inexact(arg) for arg in given]
         for array in arrays:
-            manifold.validate(array.shape, array.dtype)
-        trailing = [axis for axis in manifold.point_axes if axis < 0]
-        if len({tuple(array.shape[axis] for axis in trailing) for array in arrays}) > 1:
+            manifold.validate(array.shape, arrays[0].dtype)
+        points = {tuple(a.shape[i] for i in manifold.axes(a.shape) if i < 0) for a in arrays}
+        if len(points) > 1:
             raise ValueError(
                 f"{type(manifold).__name__}.{method.__name__} needs arguments with one point "
                 f"shape, but their shapes are {[array.shape for array in arrays]}."
@@ -95,6 +105,14 @@ def _operation(method: Method, result: Result) -> Method:
 
 
 def _constructor(method: Method) -> Method:
+    @functools.partial(jax.jit, static_argnums=(0, 1))
+    def compiled(
+        shape: tuple[int, ...], dtype: jnp.dtype, manifold: Manifold, *key: Array
+    ) -> Array:
+        with jax.default_matmul_precision("highest"):
+            x = method(manifold, *key, shape, working_dtype(dtype))
+        return x if x.dtype == dtype else manifold.inset(x, dtype).astype(dtype)
+
     signature = inspect.signature(method)
     *_, dtype_name = signature.parameters
 
@@ -104,16 +122,14 @@ def _constructor(method: Method) -> Method:
         given.setdefault(dtype_name, None)
         manifold, *key, shape, dtype = signature.bind(**given).args
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
-        dtype = jax.dtypes.canonicalize_dtype(float if dtype is None else dtype)
+        dtype = jax.dtypes.canonicalize_dtype(manifold.default_dtype if dtype is None else dtype)
         manifold.validate(shape, dtype)
-        with jax.default_matmul_precision("highest"):
-            x = method(manifold, *key, shape, working_dtype(dtype))
-        return x if x.dtype == dtype else manifold.inset(x, dtype).astype(dtype)
+        return compiled(shape, dtype, manifold, *key)
 
     return checked
 
 
-def _as_inexact(value: Any) -> Array:
+def as_inexact(value: Any) -> Array:
     array = jnp.asarray(value)
     return array if jnp.issubdtype(array.dtype, jnp.inexact) else array.astype(float)
 

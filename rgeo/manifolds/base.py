@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rgeo._numerics.dtypes import widen
+from rgeo._numerics.dtypes import epsilon, round_to, widen
 from rgeo._numerics.guards import keep_if_zero, length, rescaling, safe_sqrt
 from rgeo._numerics.sums import Axes, dot
 from rgeo.manifolds._conventions import apply_conventions, storable
@@ -40,9 +40,23 @@ class Manifold(Value):
         """The axes that make up one point."""
         return (-1,)
 
+    def axes(self, shape: Shape) -> Axes:
+        """`point_axes` in an array of this shape, for manifolds on which they depend on it."""
+        return self.point_axes
+
+    @property
+    def default_dtype(self) -> DTypeLike:
+        """What `random` and `origin` make when no dtype is given."""
+        return float
+
+    @property
+    def has_boundary(self) -> bool:
+        """Whether the manifold is a convex set with an edge, where `residual` jumps to 1."""
+        return False
+
     def validate(self, shape: Shape, dtype: DTypeLike) -> None:
         """Raises `ValueError` unless an array of this shape and dtype can hold points."""
-        name = type(self).__name__
+        name = self._name
         rank = max((axis + 1 if axis >= 0 else -axis for axis in self.point_axes), default=0)
         if len(shape) < rank:
             raise ValueError(
@@ -83,14 +97,20 @@ class Manifold(Value):
         """The part of the array `u` that is tangent at `x`."""
         raise self._lacks("project_tangent")
 
+    def random_tangent(self, key: Array, x: Array) -> Array:
+        """A tangent vector that is standard normal in the metric at `x`."""
+        if self._defines("inner") and not self._defines("from_frame"):
+            raise self._lacks("random_tangent", "It needs an orthonormal from_frame.")
+        return self.from_frame(x, self.carry(x, standard_normal(key, x)))
+
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         """The metric at `x`: one number per point."""
         return self._squeeze(dot(u, v, self.point_axes))
 
     def norm(self, x: Array, u: Array) -> Array:
         """The length of `u` in the metric at `x`, with gradient 0 at `u = 0`."""
-        scale = rescaling(u, self.point_axes)
-        return safe_sqrt(self.inner(x, u * scale, u * scale)) / self._squeeze(scale)
+        scale = rescaling(u, self.axes(u.shape))
+        return safe_sqrt(self.inner(x, u * scale, u * scale)) / scale.squeeze(self.axes(u.shape))
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         """The Riemannian gradient, from the Euclidean one."""
@@ -159,19 +179,26 @@ class Manifold(Value):
     def apply_update(self, x: Array, u: Array) -> Array:
         """Retracts along the tangent part of any array `u`, leaving no drift behind."""
         y = self.retract(x, self.project_tangent(x, u))
-        return keep_if_zero(u, x, self.project(y), self.point_axes)
+        return keep_if_zero(u, x, self.project(y), self.axes(y.shape))
 
     def additive_update(self, x: Array, u: Array) -> Array:
         """What to add to `x`, in its dtype, to arrive at `apply_update(x, u)`."""
-        y = storable(self, x, self.apply_update(widen(x), u))
-        return (y - widen(x)).astype(x.dtype)
+        start = widen(x)
+        step = round_to(storable(self, x, self.apply_update(start, u)) - start, x.dtype)
+        # The sum cancels where a value shrinks a lot, and may then round onto the edge.
+        for shorter in (1 - 4 * epsilon(x), 1 / 2, 0) if self.has_boundary else ():
+            inside = self.residual(round_to(start + step, x.dtype)) < 1
+            step = round_to(
+                step * jnp.expand_dims(jnp.where(inside, 1, shorter), self.axes(x.shape)), x.dtype
+            )
+        return step.astype(x.dtype)
 
     def inset(self, x: Array, dtype: DTypeLike) -> Array:
         """Moves `x` far enough from any boundary that rounding to `dtype` cannot cross it."""
         return x
 
     def to_frame(self, x: Array, u: Array) -> Array:
-        """The coordinates in which a buffer holds the tangent vector `u`."""
+        """The coordinates in which a buffer holds `u`: orthonormal ones, if it is defined."""
         return u
 
     def from_frame(self, x: Array, coordinates: Array) -> Array:
@@ -203,11 +230,34 @@ class Manifold(Value):
         finite = jnp.all(jnp.isfinite(x), self.point_axes, keepdims=True) & ~jnp.isnan(error)
         return self._squeeze(jnp.where(finite, error, jnp.inf))
 
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _require_square(self, shape: Shape) -> None:
+        if shape[-2] != shape[-1]:
+            raise ValueError(
+                f"{self._name} needs square matrices in the last two axes, but the shape is {shape}."
+            )
+
+    def _limit(self, x: Array, u: Array, longest: Array | float) -> Array:
+        """`u`, cut to the length `longest` in the metric where it is longer."""
+        scale = rescaling(u, self.point_axes)
+        size = jnp.expand_dims(self.norm(*lax.stop_gradient((x, u * scale))), self.point_axes)
+        long = size > longest * scale
+        return jnp.where(long, u * scale * lax.stop_gradient(jnp.where(long, longest / size, 0)), u)
+
     def _defines(self, name: str) -> bool:
         return getattr(type(self), name) is not getattr(Manifold, name)
 
     def _lacks(self, operation: str, advice: str = "") -> NotImplementedError:
-        return NotImplementedError(f"{type(self).__name__} has no {operation}. {advice}".strip())
+        return NotImplementedError(f"{self._name} has no {operation}. {advice}".strip())
 
 
 apply_conventions(Manifold)
+
+
+def standard_normal(key: Array, like: Array) -> Array:
+    """Noise with variance 1 along each real direction."""
+    noise = jax.random.normal(key, like.shape, like.dtype)
+    return noise * 2**0.5 if jnp.iscomplexobj(like) else noise

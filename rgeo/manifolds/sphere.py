@@ -13,7 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics import series
 from rgeo._numerics.arguments import is_traced, require_positive
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import direction, keep_if_zero, keep_where, length, safe_sqrt, shorten
+from rgeo._numerics.guards import curb, direction, keep_if_zero, keep_where, length, safe_sqrt
 from rgeo._numerics.sums import Axes, dot, fused_sums
 from rgeo.manifolds._conventions import scalar
 from rgeo.manifolds._steps import DAMPING, damped_size, overflow_guard
@@ -112,7 +112,7 @@ class Sphere(Manifold):
 
     def exp(self, x: Array, u: Array) -> Array:
         radius, axes = scalar(self.radius, x), self.point_axes
-        v = shorten(u, radius / epsilon(x), axes)  # Past this, rounding hides the angle.
+        v = curb(u, radius / epsilon(x), axes)  # Past this, rounding hides the angle.
         angle2 = dot(v / radius, v / radius, axes)
         y = self.project(series.cos(angle2) * x + series.sin_over(angle2) * v)
         return keep_if_zero(u, x, y, axes)

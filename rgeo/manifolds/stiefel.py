@@ -1,39 +1,27 @@
 """Matrices with orthonormal columns or rows."""
 
 import dataclasses
-import math
-from typing import ClassVar
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-from jax.typing import DTypeLike
+from jax import Array
 
-from rgeo._numerics import polar
-from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import keep_if_zero, shorten
-from rgeo._numerics.linalg import (
-    MATRIX,
-    adjoint,
-    expm_skew,
-    identity_like,
-    matmul,
-    skew,
-    symmetric,
-)
-from rgeo._numerics.sums import Axes, dot
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo._numerics.linalg import MATRIX, adjoint
+from rgeo._numerics.polar import gram, mix
+from rgeo._numerics.sums import dot
+from rgeo.manifolds._delegate import Delegate, choose_metric
+from rgeo.manifolds._frames import Frames, rotate
+from rgeo.manifolds.base import Manifold, standard_normal
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Stiefel(Manifold):
+class Stiefel(Delegate):
     """Tall matrices with orthonormal columns, or wide ones with orthonormal rows.
 
-    `retract` is the polar factor of `x + u`, and `transport` projects. `log`, `dist` and
-    `parallel_transport` have no closed form and raise `NotImplementedError`.
+    Entries are real or complex. `retract` is the polar factor of `x + u`, and `transport`
+    projects. `log`, `dist` and `parallel_transport` have no closed form.
 
     Args:
-        metric: "euclidean", the Frobenius inner product.
+        metric: "euclidean" is the Frobenius inner product. "canonical" gives half that
+            weight to rotations within the span of `x`.
 
     Example:
         >>> x = rgeo.Stiefel().random(jax.random.key(0), (5, 2))
@@ -43,104 +31,36 @@ class Stiefel(Manifold):
 
     metric: str = "euclidean"
 
-    allows_complex: ClassVar[bool] = True
-
     def __post_init__(self) -> None:
-        if self.metric != "euclidean":
-            raise ValueError(f"metric must be 'euclidean', but it is {self.metric!r}.")
+        choose_metric(self.metric, _METRICS)
 
     @property
-    def point_axes(self) -> Axes:
-        return MATRIX
+    def _target(self) -> Manifold:
+        return choose_metric(self.metric, _METRICS)
 
-    def project(self, x: Array) -> Array:
-        return polar.polar(x)
 
-    def residual(self, x: Array) -> Array:
-        """The largest entry of the Gram matrix minus the identity."""
-        return self._as_residual(x, jnp.max(jnp.abs(polar.defect(x)), MATRIX, keepdims=True))
+class _Embedded(Frames):
+    @property
+    def _name(self) -> str:
+        return "Stiefel"
 
-    def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        return jnp.broadcast_to(jnp.eye(shape[-2], shape[-1], dtype=dtype), shape)
 
-    def project_tangent(self, x: Array, u: Array) -> Array:
-        return _tangent_part(x, u)
+class _Canonical(_Embedded):
+    def inner(self, x: Array, u: Array, v: Array) -> Array:
+        return self._squeeze(dot(u, v, MATRIX) - dot(gram(x, u), gram(x, v), MATRIX) / 2)
+
+    def gradient(self, x: Array, egrad: Array) -> Array:
+        return egrad - mix(x, adjoint(gram(x, egrad)))
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
-        return _tangent_part(x, ehvp - polar.mix(u, symmetric(polar.gram(x, egrad))))
+        return Manifold.hessian(self, x, egrad, ehvp, u)
 
-    def retract(self, x: Array, u: Array) -> Array:
-        x, u = jnp.broadcast_arrays(x, u)
-        factor = _polar_step(lax.stop_gradient(x), lax.stop_gradient(u))
-        return polar.as_polar_of(x + _tangent_part(x, _resolvable(u)), factor)
+    def random_tangent(self, key: Array, x: Array) -> Array:
+        u = self.project_tangent(x, standard_normal(key, x))
+        return u + (2**0.5 - 1) * mix(x, gram(x, u))
 
-    def exp(self, x: Array, u: Array) -> Array:
-        if x.shape[-2] < x.shape[-1]:
-            return adjoint(self.exp(adjoint(x), adjoint(u)))
-        y = _geodesic(*jnp.broadcast_arrays(x, _resolvable(u)))
-        return keep_if_zero(u, x, polar.polar(y), MATRIX)
-
-    def apply_update(self, x: Array, u: Array) -> Array:
-        return self.retract(x, u)
+    def _geodesic(self, x: Array, u: Array) -> Array:
+        return rotate(x, u - mix(x, gram(x, u)) / 2)
 
 
-def _tangent_part(x: Array, u: Array) -> Array:
-    return u - polar.mix(x, symmetric(polar.gram(x, u)))
-
-
-def _resolvable(u: Array) -> Array:
-    """Cuts a step whose rounding error would swamp `x` and could cost `x + u` its rank."""
-    return shorten(u, 1 / (64 * epsilon(u)), MATRIX)
-
-
-def _polar_step(x: Array, u: Array) -> Array:
-    """The polar factor of `x` plus the tangent part of `u`, by matrix products alone.
-
-    A short step takes two products. It needs no tangent projection: a normal part `x s`
-    moves the polar factor by about |u||s|, and 2s is the defect of `x + u` less `u`'s own
-    Gram matrix.
-    """
-    y, step2 = x + u, dot(u, u, MATRIX)
-    error = polar.defect(y)
-    shift = jnp.sqrt(step2) * (jnp.sqrt(dot(error, error, MATRIX)) + step2) / 2
-    rounding = epsilon(x) * math.sqrt(min(x.shape[-2:]))
-    short = jnp.all(shift <= rounding) & jnp.all(polar.is_one_round_away(error))
-
-    def long_step(_: object) -> tuple[Array, Array, Array]:
-        return *polar.converge(x + _tangent_part(x, _resolvable(u))), jnp.ones_like(short)
-
-    # A loop of at most one round, because under vmap a cond would run both branches.
-    y, error, _ = lax.while_loop(lambda state: ~state[2], long_step, (y, error, short))
-    return jnp.where(step2 == 0, x, polar.polish(y, error))
-
-
-@jax.custom_jvp
-def _geodesic(x: Array, u: Array) -> Array:
-    """expm(u x* - x u*) x expm(-x* u), worked out in a basis of the columns of x and u.
-
-    Both exponentials are rotations, so long steps stay accurate.
-    """
-    basis, coordinates = jnp.linalg.qr(jnp.concatenate([x, u], -1))
-    start, velocity = jnp.split(coordinates, 2, -1)
-    turn = expm_skew(2 * skew(matmul(velocity, adjoint(start))))
-    return matmul(basis, matmul(turn, start, expm_skew(-skew(matmul(adjoint(x), u)))))
-
-
-@_geodesic.defjvp
-def _geodesic_jvp(
-    primals: tuple[Array, Array], tangents: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    # That basis has no derivative where u lacks full rank; this form needs none.
-    # Edelman, Arias and Smith (1998), section 2.2.2.
-    def smooth(x: Array, u: Array) -> Array:
-        spin, speed = skew(matmul(adjoint(x), u)), matmul(adjoint(u), u)
-        eye = jnp.broadcast_to(identity_like(spin), spin.shape)
-        size = lax.stop_gradient(jnp.sqrt(1 + dot(u, u, MATRIX)))  # Balances the blocks.
-        flow = _expm(jnp.block([[spin, -speed / size], [eye * size, spin]]))
-        return matmul(jnp.concatenate([x, u / size], -1), flow[..., : x.shape[-1]], _expm(-spin))
-
-    return _geodesic(*primals), jax.jvp(smooth, primals, tangents)[1]
-
-
-def _expm(a: Array) -> Array:
-    return jax.scipy.linalg.expm(a, max_squarings=24)
+_METRICS: dict[str, type[Manifold]] = {"euclidean": _Embedded, "canonical": _Canonical}

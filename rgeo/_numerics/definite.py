@@ -1,0 +1,85 @@
+"""Positive-definite matrices: staying among them, and their logarithms."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rgeo._numerics.dtypes import epsilon, extreme
+from rgeo._numerics.guards import curb, largest, rescaling, with_derivative_of
+from rgeo._numerics.linalg import (
+    MATRIX,
+    adjoint,
+    cholesky_pair,
+    compose,
+    diagonal,
+    identity_like,
+    matmul,
+    symmetric,
+    weigh,
+)
+from rgeo._numerics.matrix_functions import Spectrum, log_from, spectrum
+from rgeo._numerics.sums import dot
+
+
+def is_definite(a: Array, rounding: float = 0) -> Array:
+    """Whether the Hermitian `a` stays positive definite if its entries are rounded so."""
+    a = lax.stop_gradient(a)
+    factor = jnp.linalg.cholesky(a * (1 - _margin(a, rounding) * identity_like(a)))
+    return jnp.all(diagonal(factor).real > 0, -1)[..., None, None]
+
+
+def make_definite(a: Array, rounding: float | None = None) -> Array:
+    """The symmetric part of `a`, with eigenvalues raised if it is not safely definite."""
+    rounding = rounding or epsilon(a)
+    a = symmetric(curb(a, extreme(a, 3 / 4), MATRIX))
+    fine = is_definite(a, rounding) & (
+        jnp.min(diagonal(a), -1)[..., None, None] > extreme(a, -3 / 4)
+    )
+
+    def repair(a: Array) -> Array:
+        return jnp.where(fine, a, _raise_eigenvalues(a, 4 * _margin(a, rounding)))
+
+    return lax.cond(jnp.all(fine), lambda a: a, repair, a)
+
+
+def _margin(a: Array, rounding: float) -> float:
+    return min(2 * a.shape[-1] ** 0.5 * rounding, 1 / 8)
+
+
+def _raise_eigenvalues(a: Array, least: float) -> Array:
+    scale = rescaling(a, MATRIX)
+    values, vectors = spectrum(a * scale)
+    values = values / scale[..., 0]
+    size = largest(values, (-1,))
+    floor = jnp.maximum(least * jnp.where(size > 0, size, 1), 2 * extreme(a, -3 / 4))
+    raised = jnp.maximum(values, floor)
+    gaps, rises = (v[..., :, None] - v[..., None, :] for v in (values, raised))
+    slopes = jnp.where(gaps == 0, (values > floor)[..., None], rises / gaps)
+    return with_derivative_of(weigh(vectors, slopes, a), symmetric(compose(vectors, raised)))
+
+
+def stretch(factor: Array, inverse: Array, u: Array) -> Array:
+    """x + u + u x⁻¹ u / 2, from x's Cholesky pair, as a sum of two Gram matrices."""
+    step = curb(u, extreme(u, 1 / 2) * jnp.maximum(1, largest(factor, MATRIX)), MATRIX)
+    moved = curb(factor + matmul(step, adjoint(inverse)), extreme(u, 7 / 16), MATRIX)
+    return (matmul(factor, adjoint(factor)) + matmul(moved, adjoint(moved))) / 2
+
+
+def log(x: Array) -> Array:
+    """The matrix logarithm. The Cholesky factor has half the digits' range to resolve."""
+    vectors, singular, _ = jnp.linalg.svd(jnp.linalg.cholesky(lax.stop_gradient(x)))
+    return log_from(symmetric(x), Spectrum(2 * jnp.log(singular), vectors))
+
+
+def log_ratio(x: Array, y: Array) -> tuple[Array, Spectrum]:
+    """log(l⁻¹ y l⁻ᵀ), where l is `x`'s Cholesky factor, and its spectrum."""
+    inverse = cholesky_pair(x)[1]
+    change = symmetric(matmul(inverse, y - x, adjoint(inverse)))
+    # Close pairs are resolved by their difference, shifted to be definite so that one SVD
+    # serves both cases; far ones by the ratio of their factors.
+    size = lax.stop_gradient(jnp.sqrt(dot(change, change, MATRIX)))
+    near, shifted = size < 1 / 4, change + 2 * size * identity_like(change)
+    chosen = jnp.where(near, shifted, matmul(inverse, jnp.linalg.cholesky(y)))
+    vectors, singular, _ = jnp.linalg.svd(lax.stop_gradient(chosen))
+    logs = jnp.where(near[..., 0], jnp.log1p(singular - 2 * size[..., 0]), 2 * jnp.log(singular))
+    known = Spectrum(logs, vectors)
+    return log_from(identity_like(change) + change, known), known

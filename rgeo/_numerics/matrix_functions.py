@@ -1,0 +1,154 @@
+"""Functions of matrices whose derivatives are right at repeated eigenvalues."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rgeo._numerics import series
+from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.guards import largest
+from rgeo._numerics.linalg import (
+    MATRIX,
+    adjoint,
+    compose,
+    identity_like,
+    matmul,
+    solve,
+    solve_diagonalised,
+    weigh,
+)
+
+
+class Spectrum(NamedTuple):
+    """The eigenvalues and eigenvectors of a symmetric matrix `s`, as constants."""
+
+    values: Array
+    vectors: Array
+
+
+def spectrum(s: Array) -> Spectrum:
+    return Spectrum(*jnp.linalg.eigh(lax.stop_gradient(s)))
+
+
+@jax.custom_jvp
+def exp_from(s: Array, known: Spectrum) -> Array:
+    """The exponential of the symmetric `s`, whose spectrum is known."""
+    return compose(known.vectors, jnp.exp(known.values))
+
+
+@exp_from.defjvp
+def _exp_jvp(
+    primals: tuple[Array, Spectrum], tangents: tuple[Array, Spectrum]
+) -> tuple[Array, Array]:
+    s, known = primals
+    inverse = functools.partial(_log_derivative, s, known)
+    return exp_from(s, known), solve_diagonalised(
+        inverse, tangents[0], known.vectors, _exp_slopes(known)
+    )
+
+
+@jax.custom_jvp
+def log_from(a: Array, known: Spectrum) -> Array:
+    """The logarithm of the positive-definite `a`, where the logarithm's spectrum is known."""
+    return compose(known.vectors, known.values)
+
+
+@log_from.defjvp
+def _log_jvp(
+    primals: tuple[Array, Spectrum], tangents: tuple[Array, Spectrum]
+) -> tuple[Array, Array]:
+    s = log_from(*primals)
+    return s, _log_derivative(s, primals[1], tangents[0])
+
+
+def _log_derivative(s: Array, known: Spectrum, change: Array) -> Array:
+    def exp_derivative(direction: Array) -> Array:
+        return jax.jvp(smooth_exp, (jnp.broadcast_to(s, direction.shape),), (direction,))[1]
+
+    return solve_diagonalised(exp_derivative, change, known.vectors, 1 / _exp_slopes(known))
+
+
+def _exp_slopes(known: Spectrum) -> Array:
+    """(exp a - exp b) / (a - b) for each pair of eigenvalues."""
+    a, b = known.values[..., :, None], known.values[..., None, :]
+    return jnp.exp((a + b) / 2) * series.sinh_over(((a - b) / 2) ** 2)
+
+
+def smooth_exp(a: Array) -> Array:
+    """The exponential of any square matrix by products alone, to take derivatives from."""
+    eye, most = identity_like(a), jnp.finfo(a.dtype).nmant // 2 + 4
+    size = largest(jnp.sum(jnp.abs(a), -1, keepdims=True), MATRIX)
+    squarings = jnp.clip(jnp.ceil(jnp.log2(4 * size)), 0, most)
+    # Past the last squaring, rounding has spoilt the derivative; it only stays finite.
+    small = a / jnp.maximum(2**squarings, 4 * size)
+
+    def taylor(rest: Array, n: Array) -> tuple[Array, None]:
+        return matmul(small, eye + rest) / n, None
+
+    def square(rest: Array, n: Array) -> tuple[Array, None]:
+        return jnp.where(n < squarings, 2 * rest + matmul(rest, rest), rest), None
+
+    rest, _ = lax.scan(taylor, jnp.zeros_like(small), jnp.arange(13, 0, -1, dtype=size.dtype))
+    return eye + lax.scan(square, rest, jnp.arange(most, dtype=size.dtype))[0]
+
+
+@jax.custom_jvp
+def exp_skew(a: Array) -> Array:
+    """The exponential of a skew matrix, orthogonal however large the matrix is."""
+    angles, vectors = jnp.linalg.eigh(1j * a)
+    rotation = compose(vectors, jnp.exp(-1j * angles))
+    return rotation if jnp.iscomplexobj(a) else rotation.real
+
+
+exp_skew.defjvps(lambda change, _, a: jax.jvp(smooth_exp, (a,), (change,))[1])
+
+
+def atan(t: Array) -> Array:
+    """Takes the arctangent of singular values that are at most about 1.
+
+    It is Gauss-Legendre quadrature of t (1 + s² t*t)⁻¹ over s from 0 to 1.
+    """
+    nodes, weights = _quadrature(12 if epsilon(t) < 1e-10 else 6)
+    squares = matmul(adjoint(t), t)
+    eye, shape = identity_like(squares), (-1,) + (1,) * squares.ndim
+    nodes, weights = (jnp.asarray(a, t.real.dtype).reshape(shape) for a in (nodes, weights))
+    return matmul(t, jnp.sum(weights * solve(eye[None] + nodes**2 * squares[None], eye), 0))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def of_gram(f: Callable[[Array], Array], b: Array) -> Array:
+    """f(b b*) for a square `b`, where `f` is smooth above -1.
+
+    Second derivatives need distinct singular values.
+    """
+    vectors, singular, _ = jnp.linalg.svd(b, full_matrices=False)
+    return compose(vectors, f(singular**2))
+
+
+@of_gram.defjvp
+def _of_gram_jvp(
+    f: Callable[[Array], Array], primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    (b,), (change,) = primals, tangents
+    vectors, singular, _ = jnp.linalg.svd(b, full_matrices=False)
+    p, q = singular[..., :, None] ** 2, singular[..., None, :] ** 2
+    # The quotient cancels for close eigenvalues; there it is the mean slope between them.
+    close = jnp.abs(p - q) < (1 + jnp.minimum(p, q)) / 32
+    nodes, weights = _quadrature(4)
+    between = jnp.stack([p + float(node) * (q - p) for node in nodes])
+    slopes = jax.jvp(f, (between,), (jnp.ones_like(between),))[1]
+    mean = sum(float(weight) * slope for weight, slope in zip(weights, slopes, strict=True))
+    quotient = jnp.where(close, mean, (f(p) - f(q)) / jnp.where(close, 1, p - q))
+    half = matmul(change, adjoint(b))
+    return of_gram(f, b), weigh(vectors, quotient, half + adjoint(half))
+
+
+def _quadrature(points: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre nodes and weights on [0, 1]."""
+    nodes, weights = np.polynomial.legendre.leggauss(points)
+    return (nodes + 1) / 2, weights / 2

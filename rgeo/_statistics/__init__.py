@@ -1,0 +1,1 @@
+"""What people build on any manifold: interpolation, distances, means and noise."""

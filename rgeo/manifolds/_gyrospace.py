@@ -1,0 +1,208 @@
+"""What hyperbolic networks use, the same on every model of constant curvature."""
+
+import dataclasses
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from rgeo._numerics import series
+from rgeo._numerics.arguments import is_traced, require
+from rgeo._numerics.dtypes import epsilon, widen
+from rgeo._numerics.guards import direction, safe_reciprocal
+from rgeo._numerics.linalg import matmul
+from rgeo._numerics.sums import dot
+from rgeo.manifolds._conventions import as_inexact
+from rgeo.manifolds._weights import weighted_set
+from rgeo.manifolds.base import Manifold, Shape
+
+ROW = (-1,)
+Model = Literal["ball", "lorentz", "klein"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Gyrospace(Manifold):
+    """A space of curvature -c with Möbius operations.
+
+    Models meet in hyperboloid coordinates: `cosh` is cosh(√c r) at distance r from the
+    origin, and `sinh` is the direction times sinh(√c r) / √c.
+    """
+
+    def _c(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _to_hyperboloid(self, x: Array) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+    def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
+        raise NotImplementedError
+
+    def _squared_half_chord(self, x: Array, y: Array) -> Array:
+        """sinh²(√c dist / 2) / c, without a kept axis."""
+        raise NotImplementedError
+
+    def _chord(self, x: Array, y: Array) -> Array:
+        """The tangent vector at `x` towards `y` of length sinh(√c dist) / √c."""
+        raise NotImplementedError
+
+    def _on_space(self, u: Array, matrix: Array) -> Array:
+        """Applies a matrix to a tangent vector at the origin."""
+        return matmul(matrix, u[..., None])[..., 0]
+
+    def _asinh_over(self, z: Array) -> Array:
+        return series.asinh_over(z)
+
+    def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        """Points in uniform directions, about 1 from the origin, or 1/√|c| if that is less."""
+        origin = self.origin(shape, dtype)
+        spread = jax.lax.rsqrt(shape[-1] * jnp.maximum(1, jnp.abs(self._c(origin))))
+        return self.exp(origin, spread * self.random_tangent(key, origin))
+
+    def log(self, x: Array, y: Array) -> Array:
+        sinh2 = self._c(x) * self._squared_half_chord(x, y)[..., None]
+        return self._asinh_over(sinh2) / jnp.sqrt(1 + sinh2) * self._chord(x, y)
+
+    def squared_dist(self, x: Array, y: Array) -> Array:
+        half2 = self._squared_half_chord(x, y)
+        return 4 * half2 * self._asinh_over(self._c(x) * half2) ** 2
+
+    def apply_update(self, x: Array, u: Array) -> Array:
+        return self.retract(x, u)
+
+    def exp_origin(self, u: Array) -> Array:
+        """`exp` at the origin."""
+        return self.exp(self.origin(u.shape, u.dtype), u)
+
+    def log_origin(self, x: Array) -> Array:
+        """`log` at the origin."""
+        return self.log(self.origin(x.shape, x.dtype), x)
+
+    def dist_origin(self, x: Array) -> Array:
+        """The distance from the origin."""
+        return self.dist(self.origin(x.shape, x.dtype), x)
+
+    def mobius_add(self, x: Array, y: Array) -> Array:
+        """x ⊕ y: `y`, moved by the translation that takes the origin to `x`."""
+        raise NotImplementedError
+
+    def gyration(self, x: Array, y: Array, z: Array) -> Array:
+        """gyr[x, y] z: the rotation for which x ⊕ (y ⊕ z) = (x ⊕ y) ⊕ gyr[x, y] z.
+
+        `z` is a point, or a tangent vector at the origin.
+        """
+        raise NotImplementedError
+
+    def mobius_scale(self, x: ArrayLike, factor: ArrayLike) -> Array:
+        """Multiplies the distance from the origin by `factor`: a number, or one per point."""
+        x = as_inexact(x)
+        u, factor = self.log_origin(widen(x)), jnp.asarray(factor, widen(x).dtype)[..., None]
+        return self._rounded(self.exp_origin(jnp.multiply(*jnp.broadcast_arrays(factor, u))), x)
+
+    def mobius_matvec(self, x: ArrayLike, matrix: ArrayLike) -> Array:
+        """Applies an m by n matrix to points of dimension n, in the origin's tangent space."""
+        x = as_inexact(x)
+        u, matrix = self.log_origin(widen(x)), jnp.asarray(matrix, widen(x).dtype)
+        size = self._to_hyperboloid(u)[1].shape[-1]
+        if matrix.ndim < 2 or matrix.shape[-1] != size:
+            raise ValueError(
+                f"These points have dimension {size}, so matrix must have shape (m, {size}), "
+                f"but it has shape {matrix.shape}."
+            )
+        rank = max(u.ndim + 1, matrix.ndim)
+        lift = jax.lax.broadcast_to_rank
+        return self._rounded(
+            self.exp_origin(self._on_space(lift(u, rank - 1), lift(matrix, rank))), x
+        )
+
+    def hyperplane_dist(self, x: Array, point: Array, normal: Array) -> Array:
+        """The signed distance from `x` to a hyperplane, positive on the side of `normal`.
+
+        The hyperplane passes through `point`, at right angles to the tangent vector `normal`.
+        """
+        normal = direction(normal, ROW)
+        sinh = self.inner(point, self._chord(point, x), normal)
+        sinh = sinh * safe_reciprocal(self.norm(point, normal))
+        return sinh * self._asinh_over(self._c(x) * sinh**2)
+
+    def midpoint(self, points: ArrayLike, weights: ArrayLike | None = None) -> Array:
+        """The Einstein midpoint over the last batch axis: a weighted mean in closed form.
+
+        Args:
+            points: An array of shape `(..., n, d)`.
+            weights: Numbers that are 0 or more, of shape `(..., n)`. The default is equal.
+        """
+        given = as_inexact(points)
+        points, weights, _ = weighted_set(self, given, weights)
+        c, weights = self._c(points), weights[..., None]
+        cosh, sinh = self._to_hyperboloid(points)
+        height, mean = (jnp.sum(weights * a, -2, keepdims=True) for a in (cosh, sinh))
+        reach2 = c * dot(mean, mean, ROW)
+        # Far out, height - reach cancels. Point by point it is a sum of positive terms.
+        far = reach2 > height**2 / 4
+        root, reach = jnp.sqrt(jnp.where(far, c, 1)), jnp.sqrt(jnp.where(far, reach2, 1))
+        along = root**2 * dot(sinh, mean, ROW) / reach
+        across = root * (sinh - along * mean / reach)
+        ahead = (1 + dot(across, across, ROW)) / (jnp.abs(cosh) + jnp.abs(along) + ~far)
+        lag = jnp.sum(weights * jnp.where(along > 0, ahead, cosh - along), -2, keepdims=True)
+        size2 = jnp.where(far, lag * (height + reach), height**2 - reach2)
+        size = jnp.sqrt(jnp.maximum(size2, epsilon(size2) ** 2))
+        return self._rounded(self._from_hyperboloid(height / size, mean / size)[..., 0, :], given)
+
+    def to_model(self, x: ArrayLike, model: Model) -> Array:
+        """The same points in the "ball", "lorentz" or "klein" model of the same curvature."""
+        x = widen(as_inexact(x))
+        self.validate(x.shape, x.dtype)
+        self._require_model(x, model)
+        cosh, sinh = self._to_hyperboloid(x)
+        if model == "lorentz":
+            return jnp.concatenate([cosh / jnp.sqrt(self._c(x)), sinh], -1)
+        return sinh / (cosh if model == "klein" else 1 + cosh)
+
+    def from_model(self, x: ArrayLike, model: Model) -> Array:
+        """The inverse of `to_model`."""
+        x = widen(as_inexact(x))
+        self._require_model(x, model)
+        sinh = x[..., 1:] if model == "lorentz" else x
+        square = self._c(x) * dot(sinh, sinh, ROW)
+        if model == "lorentz":
+            return self._from_hyperboloid(jnp.sqrt(1 + square), sinh)
+        gap = edge_gap(square)
+        if model == "klein":
+            return self._from_hyperboloid(1 / jnp.sqrt(gap), x / jnp.sqrt(gap))
+        return self._from_hyperboloid(2 / gap - 1, 2 * x / gap)
+
+    def _require_model(self, x: Array, model: str) -> None:
+        if model not in ("ball", "lorentz", "klein"):
+            raise ValueError(f"model must be 'ball', 'lorentz' or 'klein', but it is {model!r}.")
+        if not is_traced(c := self._c(x)) and c <= 0:
+            raise ValueError(f"The hyperbolic models need a negative curvature, unlike {self}.")
+
+    def _rounded(self, y: Array, like: Array) -> Array:
+        return (y if y.dtype == like.dtype else self.inset(y, like.dtype)).astype(like.dtype)
+
+
+# Points stay this many roundings inside an edge, so that the gap keeps its first digit.
+MARGIN = 32
+
+
+def edge_gap(square: Array) -> Array:
+    """1 - `square`: one rounding for a point at the edge, and NaN for one that is outside."""
+    gap, rounding = 1 - square, epsilon(square)
+    edge = jnp.where(gap >= -MARGIN * rounding, rounding / 2, jnp.nan)
+    return jnp.where(gap > rounding / 2, gap, edge)
+
+
+def gyrate(c: Array, cosine: Array, x: Array, chord: Array, u: Array, square: Array) -> Array:
+    """Rotates `u` as the rotor `cosine` + c x∧chord does, whose squared norm is `square`."""
+
+    def wedge(v: Array) -> Array:
+        return c * (dot(chord, v, ROW) * x - dot(x, v, ROW) * chord)
+
+    return u + 2 * (cosine * wedge(u) + wedge(wedge(u))) * safe_reciprocal(square)
+
+
+def require_hyperbolic(c: ArrayLike) -> None:
+    expected = "above 0 (the curvature is -c; for one of any sign, use rgeo.Stereographic)"
+    require("c", c, lambda c: c > 0, expected)

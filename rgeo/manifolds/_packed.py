@@ -1,0 +1,132 @@
+"""A base class for manifolds whose points are other manifolds' arrays, flattened and joined."""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from rgeo._numerics.guards import safe_sqrt
+from rgeo._numerics.sums import Axes
+from rgeo.manifolds._delegate import Delegate
+from rgeo.manifolds.base import Manifold, Shape
+
+Factors = list[tuple[Manifold, Shape]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Packed(Delegate):
+    """A subclass gives `axes`, `_manifolds` and `_factors`. The metric is the factors' sum."""
+
+    @property
+    def _manifolds(self) -> tuple[Manifold, ...]:
+        raise NotImplementedError
+
+    def _factors(self, shape: Shape) -> Factors:
+        """The factors of one point in an array of this shape, each with its own shape."""
+        raise NotImplementedError
+
+    @property
+    def point_axes(self) -> Axes:
+        return (-1,)
+
+    @property
+    def default_dtype(self) -> DTypeLike:
+        return jnp.result_type(*(manifold.default_dtype for manifold in self._manifolds))
+
+    @property
+    def has_boundary(self) -> bool:
+        return any(manifold.has_boundary for manifold in self._manifolds)
+
+    @property
+    def needs_previous_point(self) -> bool:
+        return any(manifold.needs_previous_point for manifold in self._manifolds)
+
+    def validate(self, shape: Shape, dtype: DTypeLike) -> None:
+        for manifold, factor_shape in self._factors(shape):
+            manifold.validate(factor_shape, dtype)
+
+    def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        factors, count = self._factors(shape), math.prod(self._batch(shape))
+        draws = [functools.partial(m.random, shape=s, dtype=dtype) for m, s in factors]
+        keys = jax.random.split(key, (len(factors), count))
+        return _join([jax.vmap(draw)(keys[i]) for i, draw in enumerate(draws)], shape)
+
+    def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        point = _join([m.origin(s, dtype)[None] for m, s in self._factors(shape)], (-1,))
+        return jnp.tile(point, math.prod(self._batch(shape))).reshape(shape)
+
+    def random_tangent(self, key: Array, x: Array) -> Array:
+        keys = iter(jax.random.split(key, (len(self._manifolds), math.prod(self._batch(x.shape)))))
+        parts = [jax.vmap(m.random_tangent)(next(keys), part) for m, (part,) in self._split(x)]
+        return _join(parts, x.shape)
+
+    def dist(self, x: Array, y: Array) -> Array:
+        return safe_sqrt(self.squared_dist(x, y))
+
+    def factor_squares(self, x: Array, u: Array) -> Array:
+        return _join(self._each("factor_squares", x, u), (*self._batch(x.shape), -1))
+
+    def scale_factors(self, u: Array, scales: Array) -> Array:
+        parts, scales = [], scales.reshape(-1, scales.shape[-1])
+        for manifold, (part,) in self._split(u):
+            own = jax.eval_shape(manifold.factor_squares, part[0], part[0]).shape
+            mine, scales = jnp.split(scales, [math.prod(own)], -1)
+            parts.append(_batched(manifold, "scale_factors", part)(part, mine.reshape(-1, *own)))
+        return _join(parts, u.shape)
+
+    def _array(self, name: str, *arrays: Array, **options: Any) -> Array:
+        shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
+        return _join(self._each(name, *arrays, **options), shape)
+
+    def _number(self, name: str, *arrays: Array) -> Array:
+        batch = self._batch(jnp.broadcast_shapes(*(array.shape for array in arrays)))
+        numbers = _join(self._each(name, *arrays), (*batch, -1))
+        return numbers.max(-1) if name == "residual" else numbers.sum(-1)
+
+    def _batch(self, shape: Shape) -> Shape:
+        return shape[: len(shape) - len(self.axes(shape))]
+
+    def _split(self, *arrays: Array) -> list[tuple[Manifold, list[Array]]]:
+        """Each factor's share of the arrays, with one batch axis."""
+        whole = jnp.broadcast_arrays(*arrays)
+        factors = self._factors(whole[0].shape)
+        ends = np.cumsum([0, *(math.prod(shape) for _, shape in factors)])
+        rows = [array.reshape(-1, ends[-1]) for array in whole]
+        return [
+            (manifold, [row[:, ends[i] : ends[i + 1]].reshape(-1, *shape) for row in rows])
+            for i, (manifold, shape) in enumerate(factors)
+        ]
+
+    def _each(self, name: str, *arrays: Array, **options: Any) -> list[Array]:
+        return [_batched(m, name, parts[0], **options)(*parts) for m, parts in self._split(*arrays)]
+
+
+def as_shape(shape: Any, least: int) -> Shape:
+    """`shape` as a tuple of integers that are `least` or more, and not 0."""
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
+    except TypeError:
+        sizes = (0,)
+    if not all(size >= least and size for size in sizes):
+        raise ValueError(f"A shape must be a tuple of positive integers, but it is {shape!r}.")
+    return sizes
+
+
+def _batched(manifold: Manifold, name: str, part: Array, **options: Any) -> Callable[..., Array]:
+    """The method, mapped over the batch axis if that axis would change what a point is."""
+    method = functools.partial(getattr(manifold, name), **options)
+    axes = manifold.axes(part.shape[1:])
+    trailing = all(axis < 0 for axis in axes) and not isinstance(manifold, Packed)
+    return method if trailing and axes == manifold.axes(part.shape) else jax.vmap(method)
+
+
+def _join(parts: list[Array], shape: Shape) -> Array:
+    return jnp.concatenate([part.reshape(len(part), -1) for part in parts], -1).reshape(shape)

@@ -1,0 +1,43 @@
+"""Sets of points, which lie along the last batch axis, and their weights."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from rgeo._numerics.arguments import require, require_non_negative
+from rgeo._numerics.dtypes import widen
+from rgeo.manifolds.base import Manifold, Shape
+
+
+def batch_axes(manifold: Manifold, shape: Shape) -> list[int]:
+    """The axes outside a point, of which a set needs one."""
+    inside = {axis % len(shape) for axis in manifold.axes(shape)}
+    outside = [axis for axis in range(len(shape)) if axis not in inside]
+    if not outside or shape[outside[-1]] == 0:
+        raise ValueError(
+            f"A set of points needs a batch axis with one point or more, but the shape is {shape}."
+        )
+    return outside
+
+
+def weighted_set(
+    manifold: Manifold, points: Array, weights: ArrayLike | None
+) -> tuple[Array, Array, int]:
+    """Points and normalised weights with the same batch axes, and the set's axis."""
+    manifold.validate(points.shape, points.dtype)
+    points = widen(points)
+    batch = [points.shape[axis] for axis in batch_axes(manifold, points.shape)]
+    weights = jnp.asarray(jnp.ones(batch[-1]) if weights is None else weights, points.real.dtype)
+    if weights.shape[-1:] != (batch[-1],):
+        raise ValueError(
+            f"There are {batch[-1]} points in a set, so weights must have shape "
+            f"(..., {batch[-1]}), but it has shape {weights.shape}."
+        )
+    require_non_negative(weights=weights)
+    total = weights.sum(-1, keepdims=True)
+    require("The sum of the weights", total, lambda total: total > 0, "above 0")
+    weights = jnp.broadcast_to(weights / total, jnp.broadcast_shapes(weights.shape, tuple(batch)))
+    points = lax.broadcast_to_rank(points, points.ndim + weights.ndim - len(batch))
+    spread = jnp.expand_dims(weights, manifold.axes(points.shape))
+    points = jnp.broadcast_to(points, jnp.broadcast_shapes(points.shape, spread.shape))
+    return points, weights, batch_axes(manifold, points.shape)[-1]

@@ -1,0 +1,204 @@
+"""Hyperbolic space as a hyperboloid.
+
+The Minkowski product of points at distance r from the origin cancels by a factor of
+cosh² r, which in float32 leaves nothing at r = 9. So the formulas avoid it: they work
+from the space coordinates, and recompute time from those.
+"""
+
+import dataclasses
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+
+from rgeo._numerics import series
+from rgeo._numerics.dtypes import epsilon, extreme
+from rgeo._numerics.guards import asinh_sqrt, curb, keep_if_zero, keep_where, length
+from rgeo._numerics.sums import dot, fence, fused_sums
+from rgeo.manifolds._conventions import scalar
+from rgeo.manifolds._gyrospace import ROW, Gyrospace, gyrate, require_hyperbolic
+from rgeo.manifolds.base import Shape
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Lorentz(Gyrospace):
+    """Vectors (t, s), time first, with t > 0 and |s|² - t² = -1/c.
+
+    `retract` follows the geodesic, for a length of asinh(√c|u|)/√c. `transport` goes by way
+    of the origin and keeps lengths. `project` keeps `s` and recomputes `t`.
+
+    Args:
+        c: The curvature is -c, with c > 0.
+
+    Example:
+        >>> lorentz = rgeo.Lorentz()
+        >>> x = lorentz.exp_origin((0, 12, 0))
+        >>> float(lorentz.dist(x, x)), round(float(lorentz.dist_origin(x)), 4)
+        (0.0, 12.0)
+    """
+
+    c: ArrayLike = 1.0
+
+    leaf_fields: ClassVar[tuple[str, ...]] = ("c",)
+
+    def __post_init__(self) -> None:
+        require_hyperbolic(self.c)
+
+    def validate(self, shape: Shape, dtype: DTypeLike) -> None:
+        super().validate(shape, dtype)
+        if shape[-1] < 2:
+            raise ValueError(
+                "Lorentz needs a last axis of size 2 or more, for time and then space, but the "
+                f"shape is {shape}."
+            )
+
+    def project(self, x: Array) -> Array:
+        space = curb(_space(x), extreme(x, 13 / 32), ROW)
+        return _with_time(self._time(space), space)
+
+    def residual(self, x: Array) -> Array:
+        """The error in time, relative to the right time."""
+        time = jnp.hypot(self._radius(x), length(_space(x), ROW))
+        return self._as_residual(x, jnp.abs(x[..., :1] - time) / time)
+
+    def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        return self.project(jnp.zeros(shape, dtype))
+
+    def project_tangent(self, x: Array, u: Array) -> Array:
+        return self._tangent(x, u + self._normal_part(x, u) * x)
+
+    def inner(self, x: Array, u: Array, v: Array) -> Array:
+        return self._squeeze(dot(self._sharp_frame(x, u), self._sharp_frame(x, v), ROW))
+
+    def gradient(self, x: Array, egrad: Array) -> Array:
+        radius, space = self._radius(x), _space(x)
+        lean = egrad[..., :1] + dot(space, egrad, ROW) / (self._time(x) + radius)
+        return self.from_frame(x, _space(egrad) + lean / radius * space)
+
+    def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
+        return self.gradient(x, ehvp) + self._c(x) * dot(x, egrad, ROW) * u
+
+    def retract(self, x: Array, u: Array) -> Array:
+        v = curb(u, extreme(x, 7 / 16), ROW)
+        v = v + self._normal_part(x, v) * x
+        v = curb(v, extreme(x, 7 / 16), ROW)
+        cosh = jnp.sqrt(1 + self._c(x) * self.factor_squares(x, v))[..., None]
+        return keep_if_zero(u, x, self.project(cosh * x + v), ROW)
+
+    def exp(self, x: Array, u: Array) -> Array:
+        v = self._limit(x, u, self._radius(x) * jnp.log(extreme(x, 13 / 32)))
+        length2 = self._c(x) * self.inner(x, v, v)[..., None]
+        y = series.cosh(length2) * x + series.sinh_over(length2) * v
+        return keep_if_zero(u, x, self.project(y), ROW)
+
+    def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
+        c = self._c(x)
+        lean = (
+            c * self.inner(x, self._chord(x, y), u) / (2 + 2 * c * self._squared_half_chord(x, y))
+        )
+        return self._tangent(y, u + lean[..., None] * (x + y))
+
+    def dist(self, x: Array, y: Array) -> Array:
+        return fence(2 * self._radius(x) * asinh_sqrt(self._c(x) * self._squared_half_chord(x, y)))
+
+    def mobius_add(self, x: Array, y: Array) -> Array:
+        # y's space part as a tangent vector at x, plus cosh times x.
+        return self.project(self.from_frame(x, _space(y)) + self._time(y) / self._radius(x) * x)
+
+    def gyration(self, x: Array, y: Array, z: Array) -> Array:
+        c, radius = self._c(x), self._radius(x)
+        # The gyration of the same points in the ball, whose gaps are known exactly.
+        lift_x, lift_y = self._time(x) + radius, self._time(y) + radius
+        p, q = radius * _space(x) / lift_x, radius * _space(y) / lift_y
+        gap_x, gap_y, apart = 2 * radius / lift_x, 2 * radius / lift_y, c * dot(p + q, p + q, ROW)
+        return gyrate(c, (gap_x + gap_y + apart) / 2, -q, p + q, z, gap_x * gap_y + apart)
+
+    def inset(self, x: Array, dtype: DTypeLike) -> Array:
+        return self.project(curb(x, float(jnp.finfo(dtype).max) / 2, ROW))
+
+    def to_frame(self, x: Array, u: Array) -> Array:
+        """Parallel transport to the origin."""
+        return _space(u - u[..., :1] / (self._time(x) + self._radius(x)) * x)
+
+    def from_frame(self, x: Array, coordinates: Array) -> Array:
+        radius = self._radius(x)
+        time = dot(_space(x), coordinates, ROW) / radius
+        return _with_time(time, coordinates + time / (self._time(x) + radius) * x)
+
+    def carry(self, x: Array, coordinates: Array) -> Array:
+        return _space(coordinates)
+
+    def factor_squares(self, x: Array, u: Array) -> Array:
+        return self._squeeze(fused_sums((self.to_frame(x, u) ** 2,), ROW)[0])
+
+    def _c(self, x: Array) -> Array:
+        return scalar(self.c, x)
+
+    def _radius(self, x: Array) -> Array:
+        return 1 / jnp.sqrt(self._c(x))
+
+    def _time(self, x: Array) -> Array:
+        return jnp.sqrt(1 / self._c(x) + fused_sums((_space(x) ** 2,), ROW)[0])
+
+    def _tangent(self, x: Array, u: Array) -> Array:
+        """The tangent vector with `u`'s space part."""
+        return _with_time(dot(_space(x) / self._time(x), u, ROW), u)
+
+    def _normal_part(self, x: Array, u: Array) -> Array:
+        """c⟨x, u⟩, taken as 0 where it is only rounding, which far out would swamp `u`."""
+        terms = _with_time(-x * u, x * u)
+        product, size = fused_sums((terms, jnp.abs(lax.stop_gradient(terms))), ROW)
+        noise = jnp.abs(product) <= 16 * epsilon(x) * size
+        return self._c(x) * keep_where(noise, jnp.zeros_like(product), product)
+
+    def _sharp_frame(self, x: Array, u: Array) -> Array:
+        """`to_frame`, with its radial part, which cancels, set from `u`'s time."""
+        frame, time = self.to_frame(x, u), self._time(x)
+        outward = _space(x) / time
+        return frame + (self._radius(x) * u[..., :1] / time - dot(outward, frame, ROW)) * outward
+
+    def _squared_half_chord(self, x: Array, y: Array) -> Array:
+        radius, swap = self._radius(x), self._time(x) > self._time(y)
+        inner, outer = _space(jnp.where(swap, y, x)), _space(jnp.where(swap, x, y))
+        t_in, t_out, step = self._time(inner), self._time(outer), outer - inner
+        growth = dot(step, inner + outer, ROW)  # The difference of the squared lengths.
+
+        # Near the origin: the distance in the ball, which is smooth there.
+        across = step - growth / (t_in + t_out) / (t_in + radius) * inner
+        near = dot(across, across, ROW) * ((t_in + radius) / (t_out + radius)) / 4
+
+        # Away from it: a radial and an angular term, neither of which cancels.
+        far = t_in > 1.5 * radius
+        a, b = (jnp.sqrt(jnp.where(far, dot(s, s, ROW), 1)) for s in (inner, outer))
+        sinh = jnp.where(far, growth / (a * t_out + b * t_in), 0)
+        turn = step - growth / (a + b) / a * inner
+        polar = (radius * sinh) ** 2 / (2 + 2 * jnp.sqrt(1 + sinh**2)) + dot(turn, turn, ROW) * (
+            a / b
+        ) / 4
+        return self._squeeze(jnp.where(far, polar, near))
+
+    def _chord(self, x: Array, y: Array) -> Array:
+        return self._tangent(
+            x, y - x - 2 * self._c(x) * self._squared_half_chord(x, y)[..., None] * x
+        )
+
+    def _on_space(self, u: Array, matrix: Array) -> Array:
+        space = super()._on_space(u[..., 1:], matrix)
+        return jnp.concatenate([jnp.zeros_like(space[..., :1]), space], -1)
+
+    def _to_hyperboloid(self, x: Array) -> tuple[Array, Array]:
+        return self._time(x) / self._radius(x), x[..., 1:]
+
+    def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
+        return self.project(jnp.concatenate([cosh, sinh], -1))
+
+
+def _with_time(time: Array | float, x: Array) -> Array:
+    # A mask fuses with the work around it, where slicing and joining would not.
+    first = lax.broadcasted_iota(jnp.int32, (1,) * (x.ndim - 1) + x.shape[-1:], x.ndim - 1) == 0
+    return jnp.where(first, time, x)
+
+
+def _space(x: Array) -> Array:
+    return _with_time(0, x)

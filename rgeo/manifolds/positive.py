@@ -1,0 +1,93 @@
+"""Positive numbers."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from rgeo._numerics.dtypes import epsilon, extreme
+from rgeo._numerics.guards import keep_if_zero
+from rgeo._numerics.sums import Axes
+from rgeo.manifolds.base import Manifold, Shape
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Positive(Manifold):
+    """Positive numbers, each a point, with the distance |log x - log y|.
+
+    `retract` is `exp`, and `transport` is `parallel_transport`.
+
+    Example:
+        >>> round(float(rgeo.Positive().retract(1.0, -2.0)), 4)
+        0.1353
+    """
+
+    @property
+    def point_axes(self) -> Axes:
+        return ()
+
+    @property
+    def has_boundary(self) -> bool:
+        return True
+
+    def project(self, x: Array) -> Array:
+        """There is no nearest positive number to the others, which become one rounding."""
+        return jnp.where(x <= 0, epsilon(x), x)
+
+    def residual(self, x: Array) -> Array:
+        return self._as_residual(x, jnp.where(x > 0, 0, 1 - x))
+
+    def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        """Log-normal numbers."""
+        return jnp.exp(jax.random.normal(key, shape, dtype))
+
+    def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        return jnp.ones(shape, dtype)
+
+    def project_tangent(self, x: Array, u: Array) -> Array:
+        return u
+
+    def inner(self, x: Array, u: Array, v: Array) -> Array:
+        return (u / x) * (v / x)
+
+    def norm(self, x: Array, u: Array) -> Array:
+        return jnp.sign(u) * u / x
+
+    def gradient(self, x: Array, egrad: Array) -> Array:
+        return x * (x * egrad)
+
+    def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
+        return x * (x * ehvp + u * egrad)
+
+    def exp(self, x: Array, u: Array) -> Array:
+        start, most = self.project(x), jnp.log(extreme(x, 7 / 8))
+        y = start * jnp.exp(jnp.clip(u / start, -most, most))
+        return keep_if_zero(u, x, jnp.clip(y, extreme(x, -7 / 8), extreme(x, 7 / 8)), ())
+
+    def retract(self, x: Array, u: Array) -> Array:
+        return self.exp(x, u)
+
+    def log(self, x: Array, y: Array) -> Array:
+        return x * _log_ratio(x, y)
+
+    def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
+        return self.transport(x, y, u)
+
+    def squared_dist(self, x: Array, y: Array) -> Array:
+        return _log_ratio(x, y) ** 2
+
+    def inset(self, x: Array, dtype: DTypeLike) -> Array:
+        return jnp.clip(x, float(jnp.finfo(dtype).tiny), float(jnp.finfo(dtype).max))
+
+    def to_frame(self, x: Array, u: Array) -> Array:
+        return u / x
+
+    def from_frame(self, x: Array, coordinates: Array) -> Array:
+        return x * coordinates
+
+
+def _log_ratio(x: Array, y: Array) -> Array:
+    near = jnp.abs(y - x) < x / 2
+    return jnp.where(near, jnp.log1p(jnp.where(near, y - x, 0) / x), jnp.log(y) - jnp.log(x))

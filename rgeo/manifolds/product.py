@@ -1,0 +1,88 @@
+"""Several manifolds as one."""
+
+import dataclasses
+import math
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from rgeo._numerics.sums import Axes
+from rgeo.manifolds._delegate import require_manifold
+from rgeo.manifolds._packed import Factors, Packed, as_shape
+from rgeo.manifolds.base import Manifold, Shape
+
+
+@dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
+class Product(Packed):
+    """A product of manifolds, whose points are flattened and packed along the last axis.
+
+    Optimisers treat the factors as they would treat separate leaves.
+
+    Args:
+        *factors: Pairs of a manifold and the shape of its part of one point.
+
+    Example:
+        >>> product = rgeo.Product((rgeo.Sphere(), 2), (rgeo.SPD(), (2, 2)))
+        >>> x = product.pack(jnp.array([1.0, 0.0]), jnp.eye(2))
+        >>> x.shape, [part.shape for part in product.unpack(x)]
+        ((6,), [(2,), (2, 2)])
+    """
+
+    manifolds: tuple[Manifold, ...]
+    shapes: tuple[Shape, ...]
+
+    leaf_fields: ClassVar[tuple[str, ...]] = ("manifolds",)
+
+    def __init__(self, *factors: tuple[Manifold, int | Shape]) -> None:
+        if not factors or not all(isinstance(f, tuple | list) and len(f) == 2 for f in factors):
+            raise ValueError(
+                "Product needs pairs of a manifold and a shape, as in "
+                f"Product((Sphere(), 3), (SPD(), (2, 2))), but it got {factors!r}."
+            )
+        object.__setattr__(self, "manifolds", tuple(manifold for manifold, _ in factors))
+        object.__setattr__(self, "shapes", tuple(as_shape(shape, 1) for _, shape in factors))
+        for manifold, shape in zip(self.manifolds, self.shapes, strict=True):
+            require_manifold("Product", manifold)
+            manifold.validate(shape, jnp.result_type(manifold.default_dtype))
+
+    def __repr__(self) -> str:
+        pairs = zip(self.manifolds, self.shapes, strict=True)
+        return f"Product({', '.join(map(repr, pairs))})"
+
+    def pack(self, *parts: ArrayLike) -> Array:
+        """Joins one array for each factor. Their batch axes broadcast."""
+        arrays = [jnp.asarray(part) for part in parts]
+        pairs = list(zip(arrays, self.shapes, strict=False))
+        if len(arrays) != len(self.shapes) or any(
+            a.shape[a.ndim - len(s) :] != s for a, s in pairs
+        ):
+            raise ValueError(
+                f"pack needs arrays whose shapes end in {list(self.shapes)}, but the shapes are "
+                f"{[array.shape for array in arrays]}."
+            )
+        batch = jnp.broadcast_shapes(*(a.shape[: a.ndim - len(s)] for a, s in pairs))
+        rows = [jnp.broadcast_to(a, batch + s).reshape(*batch, math.prod(s)) for a, s in pairs]
+        return jnp.concatenate(rows, -1)
+
+    def unpack(self, x: ArrayLike) -> tuple[Array, ...]:
+        """The inverse of `pack`."""
+        x = jnp.asarray(x)
+        return tuple(part.reshape(x.shape[:-1] + part.shape[1:]) for _, (part,) in self._split(x))
+
+    def axes(self, shape: Shape) -> Axes:
+        return (-1,)
+
+    @property
+    def _manifolds(self) -> tuple[Manifold, ...]:
+        return self.manifolds
+
+    def _factors(self, shape: Shape) -> Factors:
+        size = sum(map(math.prod, self.shapes))
+        if shape[-1:] != (size,):
+            raise ValueError(
+                f"This Product's factors have shapes {list(self.shapes)}, so the last axis must "
+                f"have size {size}, but the shape is {shape}. Build points with pack."
+            )
+        return list(zip(self.manifolds, self.shapes, strict=True))

@@ -1,0 +1,75 @@
+"""Probability vectors."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from rgeo._numerics.dtypes import epsilon, extreme
+from rgeo._numerics.guards import largest, rescaling
+from rgeo._numerics.sums import Axes
+from rgeo.manifolds._pullback import Pullback
+from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds.sphere import Sphere
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Simplex(Pullback):
+    """Positive vectors that sum to 1, under the Fisher metric Σ u v / x.
+
+    The map x → 2√x makes it part of a sphere of radius 2. A step that reaches the edge
+    bounces off it.
+
+    Example:
+        >>> rgeo.Simplex().project((1, 3))
+        Array([0.25, 0.75], dtype=float32)
+    """
+
+    @property
+    def has_boundary(self) -> bool:
+        return True
+
+    def project(self, x: Array) -> Array:
+        """Normalises, after raising entries that are not positive to one rounding."""
+        x = make_positive(x, self.point_axes)
+        return x / x.sum(-1, keepdims=True)
+
+    def residual(self, x: Array) -> Array:
+        edge = jnp.any(x <= 0, -1, keepdims=True)
+        return self._as_residual(x, jnp.abs(x.sum(-1, keepdims=True) - 1) + edge)
+
+    def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        """Uniform in the Euclidean sense."""
+        return self.project(jax.random.exponential(key, shape, dtype))
+
+    def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        return jnp.full(shape, 1 / shape[-1], dtype)
+
+    def project_tangent(self, x: Array, u: Array) -> Array:
+        return u - x * u.sum(-1, keepdims=True)
+
+    def inset(self, x: Array, dtype: DTypeLike) -> Array:
+        return jnp.maximum(x, float(jnp.finfo(dtype).tiny))
+
+    @property
+    def _model(self) -> Manifold:
+        return Sphere(radius=2.0)
+
+    def _chart(self, x: Array) -> Array:
+        return 2 * jnp.sqrt(x)
+
+    def _unchart(self, z: Array) -> Array:
+        return z**2 / 4
+
+    def _longest_step(self, x: Array) -> float:
+        return 1 / epsilon(x)
+
+
+def make_positive(x: Array, axes: Axes) -> Array:
+    """A multiple of `x` that is safe to sum, with every entry safe to divide by."""
+    x = x * rescaling(x, axes)
+    size = largest(x, axes)
+    size = jnp.where(size == 0, 1, size)
+    return jnp.where(x <= 0, epsilon(x) * size, jnp.maximum(x, extreme(x, -1 / 2) * size))

@@ -1,0 +1,1 @@
+"""Symmetric positive-definite matrices: `manifold` is the public class, then one metric a file."""

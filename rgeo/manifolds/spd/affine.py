@@ -1,0 +1,108 @@
+"""The affine-invariant metric, and the Stein distance that agrees with it nearby."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from rgeo._numerics.definite import log_ratio
+from rgeo._numerics.dtypes import extreme
+from rgeo._numerics.guards import safe_sqrt
+from rgeo._numerics.linalg import (
+    MATRIX,
+    adjoint,
+    cholesky_pair,
+    diagonal,
+    identity_like,
+    matmul,
+    symmetric,
+)
+from rgeo._numerics.matrix_functions import Spectrum, exp_from, spectrum
+from rgeo._numerics.sums import dot
+from rgeo.manifolds.spd.cone import Cone
+
+
+class Affine(Cone):
+    """`weight` times tr(x⁻¹ u x⁻¹ v). The frame whitens by `x`'s Cholesky factor."""
+
+    metric = "affine"
+    weight = 1.0
+
+    def inner(self, x: Array, u: Array, v: Array) -> Array:
+        return self._squeeze(dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX))
+
+    def gradient(self, x: Array, egrad: Array) -> Array:
+        return symmetric(matmul(x, egrad, x)) / self.weight
+
+    def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
+        return symmetric(matmul(matmul(x, ehvp) + matmul(u, symmetric(egrad)), x)) / self.weight
+
+    def exp(self, x: Array, u: Array) -> Array:
+        longest = math.sqrt(self.weight) * math.log(extreme(x, 7 / 32))
+        s = _whiten(x, self._limit(x, u, longest))
+        return self._land(x, u, _colour(x, exp_from(s, spectrum(s))))
+
+    def log(self, x: Array, y: Array) -> Array:
+        return _colour(x, log_ratio(x, y)[0])
+
+    def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
+        s, (logs, vectors) = log_ratio(x, y)
+        root = exp_from(s / 2, Spectrum(logs / 2, vectors))
+        return _colour(x, matmul(root, _whiten(x, u), root))
+
+    def squared_dist(self, x: Array, y: Array) -> Array:
+        s, _ = log_ratio(x, y)
+        return self._squeeze(dot(s, s, MATRIX))
+
+    def to_frame(self, x: Array, u: Array) -> Array:
+        return _whiten(x, u) * math.sqrt(self.weight)
+
+    def from_frame(self, x: Array, coordinates: Array) -> Array:
+        return _colour(x, coordinates) / math.sqrt(self.weight)
+
+    def carry(self, x: Array, coordinates: Array) -> Array:
+        return coordinates
+
+
+class Stein(Affine):
+    """Sra, "Positive definite matrices and the S-divergence" (2016).
+
+    The distance is shorter than any geodesic of the metric that it induces, which is an
+    eighth of the affine one. So no `log` has that length.
+    """
+
+    metric = "stein"
+    weight = 1 / 8
+
+    def log(self, x: Array, y: Array) -> Array:
+        raise self._lacks(
+            "log", "Its distance is no geodesic's length; 'affine' has its geodesics."
+        )
+
+    def dist(self, x: Array, y: Array) -> Array:
+        return safe_sqrt(self.squared_dist(x, y))
+
+    def squared_dist(self, x: Array, y: Array) -> Array:
+        (root_x, inverse_x), (root_y, inverse_y) = cholesky_pair(x), cholesky_pair(y)
+        halves = (
+            jnp.log(diagonal(root)) for root in (jnp.linalg.cholesky((x + y) / 2), root_x, root_y)
+        )
+        middle, first, second = halves
+        far = jnp.sum(2 * middle - first - second, -1)
+        # That cancels for close pairs. It equals log det(I + b bᵀ) / 2, which does not.
+        b = matmul(inverse_x, y - x, adjoint(inverse_y)) / 2
+        near = dot(b, b, MATRIX) < 1
+        excess = matmul(jnp.where(near, b, 0), adjoint(jnp.where(near, b, 0)))
+        below = jnp.tril(jnp.linalg.cholesky(identity_like(excess) + excess), -1)
+        close = jnp.sum(jnp.log1p(diagonal(excess) - jnp.sum(below**2, -1)), -1) / 2
+        return jnp.where(self._squeeze(near), close, far)
+
+
+def _whiten(x: Array, u: Array) -> Array:
+    inverse = cholesky_pair(x)[1]
+    return symmetric(matmul(inverse, u, adjoint(inverse)))
+
+
+def _colour(x: Array, w: Array) -> Array:
+    factor = jnp.linalg.cholesky(x)
+    return symmetric(matmul(factor, w, adjoint(factor)))

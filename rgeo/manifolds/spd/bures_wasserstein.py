@@ -1,0 +1,51 @@
+"""The Bures-Wasserstein metric: the Frobenius metric on square roots, up to rotation."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from rgeo._numerics.dtypes import extreme
+from rgeo._numerics.guards import curb, keep_where
+from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, solve_lyapunov, symmetric
+from rgeo._numerics.polar import polar
+from rgeo._numerics.sums import dot
+from rgeo.manifolds.base import standard_normal
+from rgeo.manifolds.spd.cone import Cone
+
+
+class BuresWasserstein(Cone):
+    """Bhatia, Jain and Lim (2019). The edge is a finite distance away; `exp` bounces off it."""
+
+    metric = "bures_wasserstein"
+
+    def inner(self, x: Array, u: Array, v: Array) -> Array:
+        return self._squeeze(dot(solve_lyapunov(x, u), v, MATRIX)) / 2
+
+    def gradient(self, x: Array, egrad: Array) -> Array:
+        return 4 * symmetric(matmul(x, symmetric(egrad)))
+
+    def random_tangent(self, key: Array, x: Array) -> Array:
+        return _from_root(x, standard_normal(key, x))
+
+    def exp(self, x: Array, u: Array) -> Array:
+        push = solve_lyapunov(x, curb(u, extreme(x, 3 / 4), MATRIX))
+        stretch = identity_like(x) + curb(push, extreme(x, 3 / 32), MATRIX)
+        return self._land(x, u, matmul(stretch, x, adjoint(stretch)))
+
+    def log(self, x: Array, y: Array) -> Array:
+        return _from_root(x, _root_step(x, y))
+
+    def squared_dist(self, x: Array, y: Array) -> Array:
+        step = _root_step(x, y)
+        return self._squeeze(dot(step, step, MATRIX))
+
+
+def _root_step(x: Array, y: Array) -> Array:
+    """From `x`'s Cholesky factor to the nearest square root of `y`."""
+    start, end = jnp.linalg.cholesky(x), jnp.linalg.cholesky(y)
+    step = matmul(end, polar(matmul(adjoint(end), start))) - start
+    return keep_where(jnp.all(x == y, MATRIX, keepdims=True), jnp.zeros_like(step), step)
+
+
+def _from_root(x: Array, step: Array) -> Array:
+    """The change in `x` that a change in its Cholesky factor makes."""
+    return 2 * symmetric(matmul(step, adjoint(jnp.linalg.cholesky(x))))

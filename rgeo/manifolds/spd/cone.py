@@ -1,0 +1,78 @@
+"""What does not depend on the metric."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from rgeo._numerics.definite import is_definite, make_definite, stretch
+from rgeo._numerics.guards import curb, keep_if_zero, largest
+from rgeo._numerics.linalg import MATRIX, cholesky_pair, identity_like, symmetric
+from rgeo._numerics.matrix_functions import exp_from, spectrum
+from rgeo._numerics.sums import Axes
+from rgeo.manifolds.base import Manifold, Shape
+
+
+class Cone(Manifold):
+    """The set of positive-definite matrices, and a retraction that never leaves it."""
+
+    metric: ClassVar[str]
+
+    @property
+    def _name(self) -> str:
+        return f"SPD(metric={self.metric!r})"
+
+    @property
+    def point_axes(self) -> Axes:
+        return MATRIX
+
+    @property
+    def has_boundary(self) -> bool:
+        return True
+
+    def validate(self, shape: Shape, dtype: DTypeLike) -> None:
+        super().validate(shape, dtype)
+        self._require_square(shape)
+
+    def project(self, x: Array) -> Array:
+        return make_definite(x)
+
+    def residual(self, x: Array) -> Array:
+        """The relative asymmetry, plus 1 for a matrix that is not positive definite."""
+        return self._as_residual(x, asymmetry(x) + ~is_definite(x))
+
+    def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        """Exponentials of symmetric Gaussian matrices with eigenvalues in about (-1, 1)."""
+        s = symmetric(jax.random.normal(key, shape, dtype)) / (2 * shape[-1]) ** 0.5
+        return symmetric(exp_from(s, spectrum(s)))
+
+    def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        return jnp.broadcast_to(identity_like(jnp.zeros(shape, dtype)), shape)
+
+    def project_tangent(self, x: Array, u: Array) -> Array:
+        return symmetric(u)
+
+    def retract(self, x: Array, u: Array) -> Array:
+        """x + u + u x⁻¹ u / 2."""
+        y = stretch(*cholesky_pair(x), symmetric(u))
+        return self._land(x, u, y)
+
+    def apply_update(self, x: Array, u: Array) -> Array:
+        return self.retract(x, u)
+
+    def inset(self, x: Array, dtype: DTypeLike) -> Array:
+        info = jnp.finfo(dtype)
+        x = curb(x, float(info.max) / 2, MATRIX) + float(info.tiny) * identity_like(x)
+        return make_definite(x, float(info.eps))
+
+    def _land(self, x: Array, u: Array, y: Array) -> Array:
+        """Ends a step at `y`. From beyond the edge, where `y` is NaN, the step is added."""
+        y = jnp.where(jnp.any(jnp.isnan(y), MATRIX, keepdims=True), x + u, y)
+        return keep_if_zero(u, x, make_definite(y), MATRIX)
+
+
+def asymmetry(x: Array) -> Array:
+    size = largest(x, MATRIX)
+    return largest(x / 2 - jnp.swapaxes(x, -1, -2) / 2, MATRIX) / jnp.where(size > 0, size, 1)

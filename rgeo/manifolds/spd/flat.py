@@ -1,0 +1,47 @@
+"""The metrics under which positive-definite matrices are flat."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from rgeo._numerics import definite
+from rgeo._numerics.linalg import adjoint, diagonal, from_diagonal, matmul, symmetric
+from rgeo._numerics.matrix_functions import exp_from, spectrum
+from rgeo.manifolds._pullback import Pullback
+from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.euclidean import Euclidean
+from rgeo.manifolds.spd.cone import Cone
+
+
+class _Flat(Pullback, Cone):
+    @property
+    def _model(self) -> Manifold:
+        return Euclidean(ndim=2)
+
+    def from_frame(self, x: Array, coordinates: Array) -> Array:
+        return symmetric(super().from_frame(x, coordinates))
+
+
+class LogEuclidean(_Flat):
+    """Arsigny, Fillard, Pennec and Ayache (2007)."""
+
+    metric = "log_euclidean"
+
+    def _chart(self, x: Array) -> Array:
+        return definite.log(x)
+
+    def _unchart(self, z: Array) -> Array:
+        return exp_from(symmetric(z), spectrum(z))
+
+
+class LogCholesky(_Flat):
+    """Lin, "Riemannian Geometry of SPD Matrices via Cholesky Decomposition" (2019)."""
+
+    metric = "log_cholesky"
+
+    def _chart(self, x: Array) -> Array:
+        factor = jnp.linalg.cholesky(x)
+        return jnp.tril(factor, -1) + from_diagonal(jnp.log(diagonal(factor)))
+
+    def _unchart(self, z: Array) -> Array:
+        factor = jnp.tril(z, -1) + from_diagonal(jnp.exp(diagonal(z)))
+        return matmul(factor, adjoint(factor))

@@ -1,0 +1,41 @@
+"""The public class, which chooses a metric."""
+
+import dataclasses
+
+from rgeo.manifolds._delegate import Delegate, choose_metric
+from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.spd.affine import Affine, Stein
+from rgeo.manifolds.spd.bures_wasserstein import BuresWasserstein
+from rgeo.manifolds.spd.flat import LogCholesky, LogEuclidean
+
+_METRICS: dict[str, type[Manifold]] = {
+    geometry.metric: geometry
+    for geometry in (Affine, LogEuclidean, LogCholesky, BuresWasserstein, Stein)
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SPD(Delegate):
+    """Symmetric positive-definite matrices.
+
+    Args:
+        metric: What the distance between x and y is.
+            "affine": ‖log(x^-½ y x^-½)‖.
+            "log_euclidean": ‖log x - log y‖.
+            "log_cholesky": the distance of the Cholesky factors, with logarithms on the diagonal.
+            "bures_wasserstein": the 2-Wasserstein distance of centred Gaussians.
+            "stein": the root of log det((x + y) / 2) - log det(x y) / 2.
+
+    Example:
+        >>> round(float(rgeo.SPD().dist(jnp.eye(2), jnp.diag(jnp.array([1, jnp.e])))), 6)
+        1.0
+    """
+
+    metric: str = "affine"
+
+    def __post_init__(self) -> None:
+        choose_metric(self.metric, _METRICS)
+
+    @property
+    def _target(self) -> Manifold:
+        return choose_metric(self.metric, _METRICS)

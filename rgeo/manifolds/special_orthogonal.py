@@ -1,0 +1,78 @@
+"""Rotations."""
+
+import dataclasses
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.guards import with_derivative_of
+from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, solve, symmetric
+from rgeo._numerics.matrix_functions import atan, exp_skew
+from rgeo._numerics.polar import polar
+from rgeo._numerics.sums import dot
+from rgeo.manifolds._frames import Frames
+from rgeo.manifolds.base import Shape
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SpecialOrthogonal(Frames):
+    """Orthogonal matrices with determinant 1, under the Frobenius inner product.
+
+    A turn by the angle θ in one plane is at distance √2 θ. `log` holds up to and at θ = π.
+
+    Example:
+        >>> round(float(rgeo.SpecialOrthogonal().dist(jnp.eye(2), -jnp.eye(2))) / 2**0.5, 5)
+        3.14159
+    """
+
+    allows_complex: ClassVar[bool] = False
+
+    def validate(self, shape: Shape, dtype: DTypeLike) -> None:
+        super().validate(shape, dtype)
+        self._require_square(shape)
+
+    def project(self, x: Array) -> Array:
+        return polar(x, proper=True)
+
+    def residual(self, x: Array) -> Array:
+        """As for `Stiefel`, plus 2 for a reflection."""
+        return super().residual(x) + 2 * (jnp.linalg.det(lax.stop_gradient(x)) < 0)
+
+    def log(self, x: Array, y: Array) -> Array:
+        turn = matmul(adjoint(x), y)
+        eye, offset = identity_like(turn), matmul(adjoint(x), y - x)
+        rough = 2 * _acute_log(_half(turn) - eye)
+        # The little that is left over corrects it. A close pair needs no first guess.
+        near = dot(offset, offset, MATRIX) < 1
+        guess = jnp.where(near, 0, rough)
+        rest = jnp.where(near, offset, matmul(exp_skew(-guess), turn) - eye)
+        return matmul(x, with_derivative_of(rough, lax.stop_gradient(guess + _acute_log(rest))))
+
+    def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
+        half = _half(matmul(adjoint(x), y))
+        return matmul(y, adjoint(half), skew(matmul(adjoint(x), u)), half)
+
+    def _geodesic(self, x: Array, u: Array) -> Array:
+        return matmul(x, exp_skew(skew(matmul(adjoint(x), u))))
+
+
+def _half(turn: Array) -> Array:
+    """The rotation by half of each angle: the polar factor of I + turn.
+
+    That sum is singular in the plane of a half turn. A nudge of a few roundings, in the
+    planes of the largest angles and in their own sense, picks a way round.
+    """
+    fixed = lax.stop_gradient(turn)
+    vectors, paired = jnp.linalg.eigh(symmetric(fixed))[1], turn.shape[-1] // 2 * 2
+    first, second = vectors[..., 0:paired:2], vectors[..., 1:paired:2]
+    sense = jnp.where(dot(first, matmul(skew(fixed), second), (-2,)) < 0, -1, 1)
+    nudge = 64 * epsilon(turn) * skew(matmul(first * sense, adjoint(second)))
+    return polar(identity_like(turn) + turn + nudge)
+
+
+def _acute_log(offset: Array) -> Array:
+    """The logarithm of the rotation I + offset, whose angles are at most about π/2."""
+    return 2 * atan(skew(solve(2 * identity_like(offset) + offset, offset)))
