@@ -11,11 +11,11 @@ import jax
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 
-from benchmarks import embedding, steps
+from benchmarks import embedding, sparse_rows, steps
 
 
 def main() -> None:
-    known = [*steps.CASES, "embedding"]
+    known = [*steps.CASES, "sparse rows", "embedding"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--case", action="append", choices=known, help="default: all of them")
     parser.add_argument("--rounds", type=int, default=15, help="default: 15")
@@ -30,6 +30,8 @@ def main() -> None:
     print(f"{machine}, Python {platform.python_version()}, {versions}")
     if names := [name for name in cases if name in steps.CASES]:
         print("\n" + steps.report(names, args.rounds, args.rate), flush=True)
+    if "sparse rows" in cases:
+        print("\n" + sparse_rows.report(args.rounds, args.rate), flush=True)
     if "embedding" in cases:
         print("\n" + embedding.report(args.rounds))
 

@@ -48,25 +48,22 @@ def _geoopt_contender(hierarchy: graph.Hierarchy) -> Contender:
     rng, ball = np.random.default_rng(0), geoopt.PoincareBall(c=1.0)
     start = torch.from_numpy(training.initial_points(hierarchy, DIM, rng))
     points = geoopt.ManifoldParameter(start, manifold=ball)
+    # On a table this small, geoopt's dense optimiser is quicker than its sparse one.
     optimizer = geoopt.optim.RiemannianSGD([points], lr=training.LEARNING_RATE)
     ancestors = torch.from_numpy(hierarchy.ancestors).long()
     steps = np.arange(EPOCHS * len(hierarchy.pairs) // training.BATCH_SIZE)
     rates = iter(np.asarray(training.schedule(hierarchy, EPOCHS)(steps)).tolist())
 
     def run() -> None:
-        batches = [torch.from_numpy(a).long() for a in training.sample_epoch(hierarchy, rng)]
-        for nodes, candidates in zip(*batches, strict=True):
+        for ids in torch.from_numpy(training.sample_epoch(hierarchy, rng)).long():
             optimizer.param_groups[0]["lr"] = next(rates)
             optimizer.zero_grad()
-            distances = ball.dist(_rows(points, nodes[:, None]), _rows(points, candidates))
-            related = (candidates[:, None, :] == ancestors[nodes][:, :, None]).any(dim=1)
+            rows = torch.nn.functional.embedding(ids, points)
+            distances = ball.dist(rows[:, :1], rows[:, 1:])
+            related = (ids[:, None, 1:] == ancestors[ids[:, 0]][:, :, None]).any(dim=1)
             related[:, 0] = False
-            logits = (-distances / training.TEMPERATURE).masked_fill(related, -torch.inf)
-            (-training.TEMPERATURE * logits.log_softmax(-1)[:, 0].sum()).backward()
+            logits = (-distances / training.WARM).masked_fill(related, -torch.inf)
+            (-training.WARM * logits.log_softmax(-1)[:, 0].sum()).backward()
             optimizer.step()
 
     return Contender(run, lambda: rgeo.check(points.detach().numpy(), training.BALL))
-
-
-def _rows(points: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.embedding(indices, points)

@@ -28,9 +28,12 @@ class Case(NamedTuple):
 CASES = {
     "sphere rows": Case((100_000, 64), rgeo.Sphere(), geoopt.Sphere),
     "ball rows": Case((100_000, 32), rgeo.PoincareBall(), geoopt.PoincareBall),
+    "Lorentz rows": Case((100_000, 33), rgeo.Lorentz(), geoopt.Lorentz),
     "tall Stiefel": Case((1024, 128), rgeo.Stiefel(), geoopt.EuclideanStiefel),
     "square Stiefel": Case((256, 256), rgeo.Stiefel(), geoopt.EuclideanStiefel),
     "small frames": Case((10_000, 3, 3), rgeo.Stiefel(), geoopt.EuclideanStiefel),
+    "canonical Stiefel": Case((1024, 32), rgeo.Stiefel("canonical"), geoopt.CanonicalStiefel),
+    "SPD batch": Case((256, 16, 16), rgeo.SPD(), geoopt.SymmetricPositiveDefinite),
 }
 
 

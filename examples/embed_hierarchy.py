@@ -77,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
         help="rows of a child and its parent (default: WordNet's mammals)",
     )
     add("--dim", type=_at_least(1), default=5, help="dimensions (default: 5)")
-    add("--epochs", type=_at_least(1), help="default: 1000, fewer above 30,000 pairs")
+    add("--epochs", type=_at_least(1), help="default: 2500, fewer above 16,000 pairs")
     add("--seed", type=_at_least(0), default=0, help="default: 0")
     add("--out", type=Path, default=Path("out"), help="folder for the results (default: out)")
     add(

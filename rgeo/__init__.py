@@ -1,16 +1,49 @@
 """Riemannian optimisation for JAX, in the optax style."""
 
-from rgeo import testing
+from rgeo import sparse, testing
 from rgeo._leaves.membership import check, project, residual
 from rgeo._leaves.parameter import ManifoldParameter, split
-from rgeo._optimizers import adam, sgd
+from rgeo._optimizers import (
+    adadelta,
+    adagrad,
+    adam,
+    adamax,
+    adamw,
+    decayed_adagrad,
+    nadam,
+    rmsprop,
+    sgd,
+)
 from rgeo._statistics.mean import frechet_mean
 from rgeo._statistics.pairwise import pairwise_dist
 from rgeo._statistics.paths import geodesic, wrapped_normal
-from rgeo._transforms.adam import ScaleByAdamState, scale_by_adam
+from rgeo._transforms.adam import (
+    ScaleByAdamaxState,
+    ScaleByAdamState,
+    scale_by_adam,
+    scale_by_adamax,
+)
 from rgeo._transforms.apply import apply_updates, as_additive
-from rgeo._transforms.gradient import l2_regularization, riemannian_gradient
+from rgeo._transforms.averaging import (
+    ExponentialAverageState,
+    WindowAverageState,
+    averaged_params,
+    exponential_average,
+    window_average,
+)
+from rgeo._transforms.clipping import clip_by_global_norm, clip_by_norm
+from rgeo._transforms.decay import GeodesicDecayState, geodesic_decay, l2_regularization
+from rgeo._transforms.gradient import riemannian_gradient
+from rgeo._transforms.inventory import Buffer, list_buffers
 from rgeo._transforms.momentum import TraceState, trace
+from rgeo._transforms.squares import (
+    ScaleByAdadeltaState,
+    ScaleByRmsState,
+    ScaleByRssState,
+    scale_by_adadelta,
+    scale_by_rms,
+    scale_by_rss,
+)
 from rgeo._transforms.stabilize import StabilizeState, stabilize
 from rgeo._transforms.strict import strict
 from rgeo.manifolds.base import Manifold
@@ -35,8 +68,11 @@ from rgeo.manifolds.stiefel import Stiefel
 __all__ = [
     "SPD",
     "Birkhoff",
+    "Buffer",
     "Euclidean",
     "Exact",
+    "ExponentialAverageState",
+    "GeodesicDecayState",
     "Grassmann",
     "Lorentz",
     "Manifold",
@@ -45,7 +81,11 @@ __all__ = [
     "Positive",
     "Product",
     "Reshaped",
+    "ScaleByAdadeltaState",
     "ScaleByAdamState",
+    "ScaleByAdamaxState",
+    "ScaleByRmsState",
+    "ScaleByRssState",
     "Scaled",
     "SiegelDisk",
     "SiegelUpperHalf",
@@ -56,23 +96,43 @@ __all__ = [
     "Stereographic",
     "Stiefel",
     "TraceState",
+    "WindowAverageState",
+    "adadelta",
+    "adagrad",
     "adam",
+    "adamax",
+    "adamw",
     "apply_updates",
     "as_additive",
+    "averaged_params",
     "check",
+    "clip_by_global_norm",
+    "clip_by_norm",
+    "decayed_adagrad",
+    "exponential_average",
     "frechet_mean",
     "geodesic",
+    "geodesic_decay",
     "l2_regularization",
+    "list_buffers",
+    "nadam",
     "pairwise_dist",
     "project",
     "residual",
     "riemannian_gradient",
+    "rmsprop",
+    "scale_by_adadelta",
     "scale_by_adam",
+    "scale_by_adamax",
+    "scale_by_rms",
+    "scale_by_rss",
     "sgd",
+    "sparse",
     "split",
     "stabilize",
     "strict",
     "testing",
     "trace",
+    "window_average",
     "wrapped_normal",
 ]

@@ -1,20 +1,15 @@
 """The optimisers: short chains of public links."""
 
-from typing import Any, TypeAlias
-
-import jax.numpy as jnp
-import optax
 from jax.typing import ArrayLike
 
-from rgeo._leaves.paths import PyTree, by_path, is_absent, replace
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.arguments import require_non_negative
-from rgeo._transforms.adam import scale_by_adam
-from rgeo._transforms.gradient import l2_regularization, riemannian_gradient
+from rgeo._transforms.adam import scale_by_adam, scale_by_adamax
+from rgeo._transforms.decay import Mask, geodesic_decay, l2_regularization
+from rgeo._transforms.descent import Rate, chain, descend
+from rgeo._transforms.gradient import riemannian_gradient
 from rgeo._transforms.leafwise import Transformation
 from rgeo._transforms.momentum import trace
-
-Rate: TypeAlias = ArrayLike | optax.Schedule
+from rgeo._transforms.squares import scale_by_adadelta, scale_by_rms, scale_by_rss
 
 
 def sgd(
@@ -44,11 +39,11 @@ def sgd(
         >>> tx.update(jnp.array([5.0, -1.0]), tx.init(x), x)[0][1]
         Array(0.1, dtype=float32)
     """
-    return _descend(
-        learning_rate,
+    return chain(
         l2_regularization(weight_decay, manifolds),
         riemannian_gradient(manifolds),
         trace(momentum, manifolds, dampening=dampening, nesterov=nesterov),
+        descend(learning_rate),
     )
 
 
@@ -83,38 +78,255 @@ def adam(
         >>> round(float(updates[1]), 4)
         0.1
     """
-    return _descend(
-        learning_rate,
+    return chain(
         l2_regularization(weight_decay, manifolds),
         riemannian_gradient(manifolds),
         scale_by_adam(manifolds, b1=b1, b2=b2, eps=eps, amsgrad=amsgrad),
+        descend(learning_rate),
     )
 
 
-def _descend(learning_rate: Rate, *links: optax.GradientTransformation) -> Transformation:
-    """Chains `links` and the learning rate, and returns updates in the gradients' dtypes.
+def nadam(
+    learning_rate: Rate,
+    manifolds: Manifolds,
+    *,
+    b1: ArrayLike = 0.9,
+    b2: ArrayLike = 0.999,
+    eps: ArrayLike = 1e-8,
+    eps_root: ArrayLike = 0.0,
+) -> Transformation:
+    """Adam with Nesterov momentum; see `scale_by_adam` for the rule.
 
-    The links work in float32 or wider, but wrappers such as `optax.apply_if_finite` need
-    updates that look like the gradients.
+    Dozat, "Incorporating Nesterov Momentum into Adam" (2016).
+
+    Args:
+        learning_rate: A number or a schedule.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        b1: The decay rate of the first moment.
+        b2: The decay rate of the second moment.
+        eps: Added to the root of the second moment.
+        eps_root: Added under that root.
+
+    Example:
+        >>> tx, x = rgeo.nadam(0.1, rgeo.Sphere()), jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([5.0, -1.0]), tx.init(x), x)[0][1]), 4)
+        0.1474
     """
-    if not callable(learning_rate):
-        require_non_negative(learning_rate=learning_rate)
-    chain = optax.chain(*links, optax.scale_by_learning_rate(learning_rate))
-
-    def update(
-        grads: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any
-    ) -> tuple[PyTree, optax.OptState]:
-        updates, state = chain.update(grads, state, params, **extra)
-        given = by_path(grads)
-        rounded = {
-            path: _like(u, given[path]) for path, u in by_path(updates).items() if not is_absent(u)
-        }
-        return replace(updates, rounded), state
-
-    return Transformation(chain.init, update)
+    return chain(
+        riemannian_gradient(manifolds),
+        scale_by_adam(manifolds, b1=b1, b2=b2, eps=eps, eps_root=eps_root, nesterov=True),
+        descend(learning_rate),
+    )
 
 
-def _like(u: Any, grad: Any) -> Any:
-    dtype = jnp.result_type(grad)
-    same_kind = jnp.issubdtype(dtype, jnp.inexact) and jnp.iscomplexobj(u) == jnp.iscomplexobj(grad)
-    return u.astype(dtype) if same_kind else u
+def adamw(
+    learning_rate: Rate,
+    manifolds: Manifolds,
+    *,
+    b1: ArrayLike = 0.9,
+    b2: ArrayLike = 0.999,
+    eps: ArrayLike = 1e-8,
+    eps_root: ArrayLike = 0.0,
+    weight_decay: ArrayLike = 1e-4,
+    mask: Mask = None,
+    nesterov: bool = False,
+) -> Transformation:
+    """Adam with a decoupled pull to the origin; see `geodesic_decay`.
+
+    Loshchilov and Hutter, "Decoupled Weight Decay Regularization" (2019).
+
+    Args:
+        learning_rate: A number or a schedule.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        b1: The decay rate of the first moment.
+        b2: The decay rate of the second moment.
+        eps: Added to the root of the second moment.
+        eps_root: Added under that root.
+        weight_decay: Times the rate, the share of its distance that a point loses in a step.
+        mask: Which leaves decay: a tree of booleans, or a function from `params` to one.
+        nesterov: Whether to look ahead, as `nadam` does.
+
+    Example:
+        >>> tx, x = rgeo.adamw(0.1, rgeo.Sphere()), jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([5.0, -1.0]), tx.init(x), x)[0][1]), 4)
+        0.1
+    """
+    return chain(
+        riemannian_gradient(manifolds),
+        scale_by_adam(manifolds, b1=b1, b2=b2, eps=eps, eps_root=eps_root, nesterov=nesterov),
+        descend(learning_rate),
+        geodesic_decay(learning_rate, manifolds, weight_decay=weight_decay, mask=mask),
+    )
+
+
+def adamax(
+    learning_rate: Rate,
+    manifolds: Manifolds,
+    *,
+    b1: ArrayLike = 0.9,
+    b2: ArrayLike = 0.999,
+    eps: ArrayLike = 1e-8,
+) -> Transformation:
+    """Adam with a decaying maximum for its second moment; see `scale_by_adamax`.
+
+    Kingma and Ba, "Adam: A Method for Stochastic Optimization" (2015).
+
+    Args:
+        learning_rate: A number or a schedule.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        b1: The decay rate of the first moment.
+        b2: The decay rate of the largest norm.
+        eps: Added to each norm.
+
+    Example:
+        >>> tx, x = rgeo.adamax(0.1, rgeo.Sphere()), jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([5.0, -1.0]), tx.init(x), x)[0][1]), 4)
+        0.1
+    """
+    return chain(
+        riemannian_gradient(manifolds),
+        scale_by_adamax(manifolds, b1=b1, b2=b2, eps=eps),
+        descend(learning_rate),
+    )
+
+
+def adagrad(
+    learning_rate: Rate,
+    manifolds: Manifolds,
+    *,
+    initial_accumulator_value: ArrayLike = 0.1,
+    eps: ArrayLike = 1e-7,
+) -> Transformation:
+    """Steps over the root of the sum of all squared norms so far; see `scale_by_rss`.
+
+    Duchi, Hazan and Singer, "Adaptive Subgradient Methods" (2011).
+
+    Args:
+        learning_rate: A number or a schedule.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        initial_accumulator_value: What the sum starts at.
+        eps: Added under the root.
+
+    Example:
+        >>> tx, x = rgeo.adagrad(0.1, rgeo.Sphere()), jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([5.0, -1.0]), tx.init(x), x)[0][1]), 4)
+        0.0953
+    """
+    return chain(
+        riemannian_gradient(manifolds),
+        scale_by_rss(manifolds, initial_accumulator_value=initial_accumulator_value, eps=eps),
+        descend(learning_rate),
+    )
+
+
+def decayed_adagrad(
+    learning_rate: Rate,
+    manifolds: Manifolds,
+    *,
+    decay: ArrayLike = 0.95,
+    eps: ArrayLike = 1e-6,
+) -> Transformation:
+    """PaddlePaddle's Adagrad that forgets.
+
+    With v ← decay · v + (1 - decay) · ‖g‖², the step is -learning_rate · g / (√v + eps).
+
+    Args:
+        learning_rate: A number or a schedule.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        decay: The decay rate of the second moment.
+        eps: Added to the root of the second moment.
+
+    Example:
+        >>> tx, x = rgeo.decayed_adagrad(0.1, rgeo.Sphere()), jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([5.0, -1.0]), tx.init(x), x)[0][1]), 4)
+        0.4472
+    """
+    return chain(
+        riemannian_gradient(manifolds),
+        scale_by_rms(manifolds, decay=decay, eps=eps, eps_in_sqrt=False),
+        descend(learning_rate),
+    )
+
+
+def adadelta(
+    learning_rate: Rate,
+    manifolds: Manifolds,
+    *,
+    rho: ArrayLike = 0.9,
+    eps: ArrayLike = 1e-6,
+    weight_decay: ArrayLike = 0.0,
+    weight_decay_mask: Mask = None,
+) -> Transformation:
+    """Steps sized by the recent steps; see `scale_by_adadelta`. The paper's rate is 1.
+
+    Zeiler, "ADADELTA: An Adaptive Learning Rate Method" (2012).
+
+    Args:
+        learning_rate: A number or a schedule.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        rho: The decay rate of both second moments.
+        eps: Added under both roots.
+        weight_decay: Adds `weight_decay * x` to the Euclidean gradient.
+        weight_decay_mask: Which leaves that applies to, as `adamw`'s `mask`.
+
+    Example:
+        >>> tx, x = rgeo.adadelta(1.0, rgeo.Sphere()), jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([5.0, -1.0]), tx.init(x), x)[0][1]), 4)
+        0.0032
+    """
+    return chain(
+        l2_regularization(weight_decay, manifolds, mask=weight_decay_mask),
+        riemannian_gradient(manifolds),
+        scale_by_adadelta(manifolds, rho=rho, eps=eps),
+        descend(learning_rate),
+    )
+
+
+def rmsprop(
+    learning_rate: Rate,
+    manifolds: Manifolds,
+    *,
+    decay: ArrayLike = 0.9,
+    eps: ArrayLike = 1e-8,
+    initial_scale: ArrayLike = 0.0,
+    eps_in_sqrt: bool = True,
+    centered: bool = False,
+    momentum: ArrayLike | None = None,
+    nesterov: bool = False,
+    bias_correction: bool = False,
+) -> Transformation:
+    """Steps over the root of a moving average of squared norms; see `scale_by_rms`.
+
+    Tieleman and Hinton (2012); centred, Graves (2013).
+
+    Args:
+        learning_rate: A number or a schedule.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        decay: The decay rate of the moments.
+        eps: Added to the second moment or to its root.
+        initial_scale: What the second moment starts at.
+        eps_in_sqrt: Whether `eps` goes under the root. PyTorch's does not.
+        centered: Whether to use the variance in place of the second moment.
+        momentum: Momentum on the steps, after the learning rate.
+        nesterov: Whether that momentum looks ahead.
+        bias_correction: Whether to correct the moments as Adam does.
+
+    Example:
+        >>> tx, x = rgeo.rmsprop(0.1, rgeo.Sphere()), jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([5.0, -1.0]), tx.init(x), x)[0][1]), 4)
+        0.3162
+    """
+    return chain(
+        riemannian_gradient(manifolds),
+        scale_by_rms(
+            manifolds,
+            decay=decay,
+            eps=eps,
+            initial_scale=initial_scale,
+            eps_in_sqrt=eps_in_sqrt,
+            centered=centered,
+            bias_correction=bias_correction,
+        ),
+        descend(learning_rate),
+        trace(0.0 if momentum is None else momentum, manifolds, nesterov=nesterov),
+    )

@@ -73,6 +73,14 @@ VARIANTS = {
     "exact-sphere": Case(rgeo.Exact(rgeo.Sphere()), (2, 4)),
     "exact-stiefel": Case(rgeo.Exact(rgeo.Stiefel()), (2, 6, 3)),
 }
+_NO_LOG = ("log", "dist", "parallel_transport")
+LACKS = {
+    **{name: _NO_LOG for name in MANIFOLDS | VARIANTS if "stiefel" in name or "canonical" in name},
+    "bures-wasserstein": ("parallel_transport",),
+    "stein": ("log",),
+    "birkhoff": ("exp", *_NO_LOG),
+}
+REAL = {name: case for name, case in MANIFOLDS.items() if not case.complex}
 OPTIMIZERS = {
     "sgd": rgeo.sgd,
     "momentum": functools.partial(rgeo.sgd, momentum=0.8, dampening=0.1),
@@ -80,6 +88,11 @@ OPTIMIZERS = {
     "adam": rgeo.adam,
     "amsgrad": functools.partial(rgeo.adam, amsgrad=True),
 }
+
+
+def having(operation, cases=MANIFOLDS):
+    """The cases whose manifolds have this operation."""
+    return {name: case for name, case in cases.items() if operation not in LACKS.get(name, ())}
 
 
 def each(name, table):

@@ -1,9 +1,17 @@
+import os
+
 import jax
 import numpy as np
 import pytest
 
 
 def pytest_configure(config):
+    # The suite compiles thousands of tiny programs, so it asks XLA to do that quickly.
+    # Set XLA_FLAGS, even to nothing, to test with the defaults.
+    quick = "--xla_backend_optimization_level=0"
+    if jax.__version_info__ < (0, 11):
+        quick += " --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", quick)
     jax.config.update("jax_numpy_rank_promotion", "raise")
     # Compiling is most of the suite's time; workers and reruns share what is compiled.
     if hasattr(config, "cache"):

@@ -14,35 +14,42 @@ from hierarchy.graph import Hierarchy
 
 BALL = rgeo.PoincareBall(c=1.0)
 BATCH_SIZE = 64
-NEGATIVES = 50
-LEARNING_RATE = 0.1
+NEGATIVES = 20
+LEARNING_RATE = 0.2
 # Below 1, the loss is content with smaller gaps between distances. That keeps points
 # away from the edge, where float32 cannot tell neighbours apart.
-TEMPERATURE = 0.5
+# Cooling then turns its attention to the rivals that are still ahead of an ancestor.
+WARM, COLD = 0.5, 0.1
 
 
 def default_epochs(hierarchy: Hierarchy) -> int:
-    """1,000, or fewer for a large hierarchy, so that a run takes minutes."""
-    return int(np.clip(30_000_000 // len(hierarchy.pairs), 20, 1000))
+    """2,500, or fewer for a large hierarchy, so that a run takes minutes."""
+    return int(np.clip(40_000_000 // len(hierarchy.pairs), 20, 2500))
 
 
-def sample_epoch(hierarchy: Hierarchy, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Batches of nodes and, for each node, an ancestor followed by random rivals."""
-    pairs = hierarchy.pairs[rng.permutation(len(hierarchy.pairs))]
-    shape = _batches_shape(hierarchy)
-    pairs = np.resize(pairs, (*shape, 2))
-    candidates = rng.integers(len(hierarchy.names), size=(*shape, 1 + NEGATIVES), dtype=np.int32)
-    candidates[..., 0] = pairs[..., 1]
-    return pairs[..., 0], candidates
+def sample_epoch(hierarchy: Hierarchy, rng: np.random.Generator) -> np.ndarray:
+    """Batches of rows, each of which holds a node, one of its ancestors and random rivals."""
+    pairs, shape = hierarchy.pairs[rng.permutation(len(hierarchy.pairs))], _batches_shape(hierarchy)
+    ids = rng.integers(len(hierarchy.names), size=(*shape, 2 + NEGATIVES), dtype=np.int32)
+    ids[..., :2] = np.resize(pairs, (*shape, 2))
+    return ids
 
 
-def loss(points: Array, nodes: Array, candidates: Array, ancestors: Array) -> Array:
-    """The cross-entropy of picking the ancestor by nearness, summed over the batch."""
-    distances = BALL.dist(points[nodes, None], points[candidates])
+def loss(points: Array, ids: Array, ancestors: Array, temperature: Array) -> Array:
+    """The cross-entropy of picking the ancestor by nearness, summed over the batch.
+
+    `points` are the gathered rows `table[ids]`, so the gradient is no larger than the batch.
+    """
+    distances = BALL.dist(points[:, :1], points[:, 1:])
     # A rival that is the node itself or another of its ancestors does not count.
-    related = jnp.any(candidates[:, None, :] == ancestors[nodes][:, :, None], axis=1)
-    logits = jnp.where(related.at[:, 0].set(False), -jnp.inf, -distances / TEMPERATURE)
-    return -TEMPERATURE * jnp.sum(jax.nn.log_softmax(logits)[:, 0])
+    related = jnp.any(ids[:, None, 1:] == ancestors[ids[:, 0]][:, :, None], axis=1)
+    logits = jnp.where(related.at[:, 0].set(False), -jnp.inf, -distances / temperature)
+    return -temperature * jnp.sum(jax.nn.log_softmax(logits)[:, 0])
+
+
+def temperature_at(epoch: int, epochs: int) -> float:
+    """Cools from `WARM` to `COLD` over the last half of the epochs."""
+    return WARM * (COLD / WARM) ** max(0, 2 * epoch / epochs - 1)
 
 
 def initial_points(hierarchy: Hierarchy, dim: int, rng: np.random.Generator) -> np.ndarray:
@@ -60,25 +67,29 @@ def schedule(hierarchy: Hierarchy, epochs: int) -> optax.Schedule:
 def train(hierarchy: Hierarchy, dim: int, epochs: int, seed: int) -> Iterator[tuple[Array, Array]]:
     """Yields the points and the mean loss of a pair after each epoch."""
     rng = np.random.default_rng(seed)
-    tx = rgeo.sgd(schedule(hierarchy, epochs), BALL)
+    tx = rgeo.sparse.rowwise(rgeo.sgd(schedule(hierarchy, epochs), BALL))
     ancestors = jnp.asarray(hierarchy.ancestors)
     Carry = tuple[Array, optax.OptState]
 
-    def step(carry: Carry, batch: tuple[Array, Array]) -> tuple[Carry, Array]:
-        points, state = carry
-        value, grads = jax.value_and_grad(loss)(points, *batch, ancestors)
-        updates, state = tx.update(grads, state, points)
-        return (rgeo.apply_updates(points, updates, BALL), state), value
-
     @jax.jit
-    def run_epoch(carry: Carry, batches: tuple[Array, Array]) -> tuple[Carry, Array]:
-        carry, values = jax.lax.scan(step, carry, batches)
-        return carry, values.sum() / batches[0].size
+    def run_epoch(carry: Carry, batches: Array, temperature: Array) -> tuple[Carry, Array]:
+        def step(carry: Carry, ids: Array) -> tuple[Carry, Array]:
+            table, state = carry
+            value, row_grads = jax.value_and_grad(loss)(table[ids], ids, ancestors, temperature)
+            indices, grads = rgeo.sparse.coalesce(ids, row_grads, len(table))
+            updates, state = tx.update(grads, state, table, indices=indices)
+            table = rgeo.sparse.apply_updates(table, updates, BALL, indices=indices)
+            return (table, state), value / len(ids)
 
-    points = jnp.asarray(initial_points(hierarchy, dim, rng))
-    carry = points, tx.init(points)
-    for _ in range(epochs):
-        carry, mean_loss = run_epoch(carry, sample_epoch(hierarchy, rng))
+        carry, values = jax.lax.scan(step, carry, batches)
+        return carry, values.mean()
+
+    table = jnp.asarray(initial_points(hierarchy, dim, rng))
+    carry = table, tx.init(table)
+    for epoch in range(epochs):
+        carry, mean_loss = run_epoch(
+            carry, sample_epoch(hierarchy, rng), temperature_at(epoch, epochs)
+        )
         yield carry[0], mean_loss
 
 

@@ -1,7 +1,7 @@
 """Path patterns: `*` is one segment, `**` is any number, and a match covers its subtree."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import optax
@@ -14,7 +14,7 @@ Manifolds = Manifold | Mapping[Any, Any]
 
 class Rule(NamedTuple):
     pattern: Path
-    manifold: Manifold
+    value: Any
 
     @property
     def literals(self) -> int:
@@ -23,11 +23,28 @@ class Rule(NamedTuple):
 
 def parse(manifolds: Manifolds) -> list[Rule]:
     """Flattens one manifold, or a possibly nested dict of them, into rules."""
-    return list(_rules(manifolds, ()))
+    rules = flatten(manifolds)
+    for pattern, value in rules:
+        if not isinstance(value, Manifold):
+            where = f"The entry {show(pattern)} of manifolds" if pattern else "manifolds"
+            is_class = isinstance(value, type) and issubclass(value, Manifold)
+            raise ValueError(
+                f"{where} must be a manifold or a dict from path patterns to manifolds, but it "
+                f"is {value!r}. Write, for example, "
+                + (f"{value.__name__}()." if is_class else "{'embed': rgeo.Sphere()}.")
+            )
+    return rules
 
 
-def choose(rules: list[Rule], leaves: dict[Path, Any]) -> dict[Path, Manifold]:
-    """The manifold of each present leaf that a rule matches."""
+def flatten(node: Any, prefix: Path = ()) -> list[Rule]:
+    """The rules of a possibly nested dict of patterns. Anything else is a rule for all leaves."""
+    if not isinstance(node, Mapping):
+        return [Rule(segments(prefix), node)]
+    return [rule for key, child in node.items() for rule in flatten(child, (*prefix, str(key)))]
+
+
+def choose(rules: list[Rule], leaves: dict[Path, Any]) -> dict[Path, Any]:
+    """The value for each present leaf that a rule matches."""
     unused = {rule.pattern for rule in rules if rule.pattern}
     chosen = {}
     for path, leaf in leaves.items():
@@ -47,22 +64,6 @@ def segments(path: Path) -> Path:
     return tuple(segment for name in path for segment in name.split("/") if segment)
 
 
-def _rules(node: Any, prefix: Path) -> Iterator[Rule]:
-    if isinstance(node, Manifold):
-        yield Rule(segments(prefix), node)
-    elif isinstance(node, Mapping):
-        for key, child in node.items():
-            yield from _rules(child, (*prefix, str(key)))
-    else:
-        where = f"The entry {show(prefix)} of manifolds" if prefix else "manifolds"
-        is_class = isinstance(node, type) and issubclass(node, Manifold)
-        raise ValueError(
-            f"{where} must be a manifold or a dict from path patterns to manifolds, but it is "
-            f"{node!r}. Write, for example, "
-            + (f"{node.__name__}()." if is_class else "{'embed': rgeo.Sphere()}.")
-        )
-
-
 def _matches(pattern: Path, names: Path, hidden: bool) -> bool:
     """A mask may hide a whole subtree, so below a hidden node any pattern might go on."""
     if not pattern:
@@ -74,16 +75,19 @@ def _matches(pattern: Path, names: Path, hidden: bool) -> bool:
     return pattern[0] in ("*", names[0]) and _matches(pattern[1:], names[1:], hidden)
 
 
-def _winner(found: list[Rule], path: Path) -> Manifold:
+def _winner(found: list[Rule], path: Path) -> Any:
     best = max(found, key=lambda rule: rule.literals)
     for rule in found:
-        if rule is not best and rule.literals == best.literals and rule.manifold != best.manifold:
+        same = rule.value is best.value or (
+            isinstance(best.value, Manifold) and rule.value == best.value
+        )
+        if rule.literals == best.literals and not same:
             raise ValueError(
-                f"Leaf {show(path)} is on {best.manifold} by the pattern {show(best.pattern)} and "
-                f"on {rule.manifold} by {show(rule.pattern)}, and the two are equally specific. "
+                f"Leaf {show(path)} gets {best.value} from the pattern {show(best.pattern)} and "
+                f"{rule.value} from {show(rule.pattern)}, and the two are equally specific. "
                 "Add a pattern with more literal segments."
             )
-    return best.manifold
+    return best.value
 
 
 def _nothing_matches(pattern: Path, paths: list[Path]) -> str:

@@ -121,11 +121,12 @@ def _mean_jvp(
     def held(problem: _Problem) -> tuple[Array, Array]:
         """The pull on `x` held still, but for following the manifold as that changes."""
         point = problem.manifold.project(x)
-        return point, problem.pull(axis, point)[0]
+        return point, m.project_tangent(x, problem.pull(axis, point)[0])
 
-    def hessian(u: Array) -> Array:
-        u = m.project_tangent(x, u)
-        return -m.project_tangent(x, jax.jvp(lambda x: problem.pull(axis, x)[0], (x,), (u,))[1])
+    def resistance(u: Array) -> Array:
+        return -m.project_tangent(x, problem.pull(axis, x + m.project_tangent(x, u))[0])
+
+    hessian = jax.linearize(resistance, jnp.zeros_like(x))[1]
 
     def solve(_: Any, b: Array) -> Array:
         return _conjugate_gradients(hessian, b, lambda u, v: problem.spread(m.inner(x, u, v)))
@@ -135,9 +136,7 @@ def _mean_jvp(
         return jax.grad(lambda v: m.inner(x, u, m.project_tangent(x, v)).sum())(u)
 
     shift, push = jax.jvp(held, primals, tangents)[1]
-    return x, shift + lax.custom_linear_solve(
-        hessian, m.project_tangent(x, push), solve, transpose_solve
-    )
+    return x, shift + lax.custom_linear_solve(hessian, push, solve, transpose_solve)
 
 
 _compiled = jax.jit(_mean, static_argnums=(0, 1))

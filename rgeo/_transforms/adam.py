@@ -11,7 +11,7 @@ from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import require_decay_rate, require_non_negative
 from rgeo._numerics.guards import safe_reciprocal, safe_sqrt
-from rgeo._transforms.buffers import bring, no_squares, no_steps, remember
+from rgeo._transforms.buffers import blend, debias, no_steps, remember, squares_like
 from rgeo._transforms.leafwise import Transformation, leafwise
 from rgeo.manifolds.base import Manifold
 
@@ -40,34 +40,82 @@ def scale_by_adam(
     b1: ArrayLike = 0.9,
     b2: ArrayLike = 0.999,
     eps: ArrayLike = 1e-8,
+    eps_root: ArrayLike = 0.0,
     amsgrad: bool = False,
+    nesterov: bool = False,
 ) -> Transformation:
     """Rescales tangent vectors by Adam's rule.
 
     With m ← b1 · transport(m) + (1 - b1) · u and v ← b2 · v + (1 - b2) · ‖u‖², the result
-    is m̂ / (√v̂ + eps), where a hat marks bias correction and the norm is the Riemannian
-    one. AMSGrad uses the largest v̂ so far, as optax does.
+    is m̂ / (√(v̂ + eps_root) + eps), where a hat marks bias correction and the norm is the Riemannian
+    one.
+
+    AMSGrad uses the largest v̂ so far, as optax does. `nesterov` puts the next
+    step's m̂, were `u` to repeat, in place of this one's.
     """
     require_decay_rate(b1=b1, b2=b2)
-    require_non_negative(eps=eps)
+    require_non_negative(eps=eps, eps_root=eps_root)
 
     def init(manifold: Manifold, x: Array) -> ScaleByAdamState:
-        nu_max = no_squares(manifold, x) if amsgrad else None
+        nu_max = squares_like(manifold, x) if amsgrad else None
         return ScaleByAdamState(
-            no_steps(), jnp.zeros_like(x), no_squares(manifold, x), nu_max, remember(manifold, x)
+            no_steps(), jnp.zeros_like(x), squares_like(manifold, x), nu_max, remember(manifold, x)
         )
 
     def update(
         manifold: Manifold, x: Array, u: Array, state: ScaleByAdamState
     ) -> tuple[Array, ScaleByAdamState]:
         count = optax.safe_increment(state.count)
-        mu = b1 * bring(manifold, x, state.mu, state.point) + (1 - b1) * manifold.to_frame(x, u)
+        mu = blend(manifold, x, u, state.mu, state.point, b1)
         nu = b2 * state.nu + (1 - b2) * manifold.factor_squares(x, u)
-        nu_hat = optax.tree.bias_correction(nu, b2, count)
-        if amsgrad:
-            nu_hat = jnp.maximum(state.nu_max, nu_hat)
-        scales = optax.tree.bias_correction(safe_reciprocal(safe_sqrt(nu_hat) + eps), b1, count)
+        nu_hat = (
+            jnp.maximum(state.nu_max, debias(nu, b2, count)) if amsgrad else debias(nu, b2, count)
+        )
+        heading, scales = (
+            manifold.from_frame(x, mu),
+            safe_reciprocal(safe_sqrt(nu_hat + eps_root) + eps),
+        )
+        if nesterov:
+            ahead = debias(heading, b1, optax.safe_increment(count))
+            heading = b1 * ahead + (1 - b1) * debias(u, b1, count)
+        else:
+            scales = debias(scales, b1, count)
         state = ScaleByAdamState(count, mu, nu, nu_hat if amsgrad else None, remember(manifold, x))
-        return manifold.scale_factors(manifold.from_frame(x, mu), scales), state
+        return manifold.scale_factors(heading, scales), state
 
     return leafwise(manifolds, ScaleByAdamState, init, update)
+
+
+class ScaleByAdamaxState(NamedTuple):
+    """The state of `scale_by_adamax`: as `ScaleByAdamState`, with a norm in `nu`."""
+
+    count: PyTree
+    mu: PyTree
+    nu: PyTree
+    point: PyTree
+
+
+def scale_by_adamax(
+    manifolds: Manifolds, *, b1: ArrayLike = 0.9, b2: ArrayLike = 0.999, eps: ArrayLike = 1e-8
+) -> Transformation:
+    """Gives Adam's m̂ over v, where v ← max(b2 · v, ‖u‖ + eps)."""
+    require_decay_rate(b1=b1, b2=b2)
+    require_non_negative(eps=eps)
+
+    def init(manifold: Manifold, x: Array) -> ScaleByAdamaxState:
+        return ScaleByAdamaxState(
+            no_steps(), jnp.zeros_like(x), squares_like(manifold, x), remember(manifold, x)
+        )
+
+    def update(
+        manifold: Manifold, x: Array, u: Array, state: ScaleByAdamaxState
+    ) -> tuple[Array, ScaleByAdamaxState]:
+        count = optax.safe_increment(state.count)
+        mu = blend(manifold, x, u, state.mu, state.point, b1)
+        nu = jnp.maximum(b2 * state.nu, safe_sqrt(manifold.factor_squares(x, u)) + eps)
+        step = manifold.scale_factors(
+            manifold.from_frame(x, mu), debias(safe_reciprocal(nu), b1, count)
+        )
+        return step, ScaleByAdamaxState(count, mu, nu, remember(manifold, x))
+
+    return leafwise(manifolds, ScaleByAdamaxState, init, update)

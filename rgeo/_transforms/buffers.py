@@ -6,6 +6,7 @@ brought to the current point at the start of the next `update`.
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from rgeo.manifolds.base import Manifold
 
@@ -27,6 +28,23 @@ def no_steps() -> Array:
     return jnp.zeros((), jnp.int32)
 
 
-def no_squares(manifold: Manifold, x: Array) -> Array:
-    """A zero second moment for each point, built from `x` so that it is sharded alike."""
-    return jnp.zeros_like(manifold.factor_squares(x, x))
+def squares_like(manifold: Manifold, x: Array, value: ArrayLike = 0) -> Array:
+    """A second moment for each point, built from `x` so that it is sharded alike."""
+    return jnp.full_like(manifold.factor_squares(x, x), value)
+
+
+def per_row(numbers: Array, like: Array) -> Array:
+    """Lines up a step count, which is one number or one for each row, with `like`."""
+    return numbers.reshape(numbers.shape + (1,) * (like.ndim - numbers.ndim) * numbers.ndim)
+
+
+def debias(moment: Array, decay: ArrayLike, count: Array) -> Array:
+    """Corrects a moving average for having started at 0."""
+    return moment / per_row(1 - decay**count, moment).astype(moment.real.dtype)
+
+
+def blend(
+    manifold: Manifold, x: Array, u: Array, buffer: Array, previous: Array | None, decay: ArrayLike
+) -> Array:
+    """Brings a moving average of tangent vectors to `x`, and adds `u` to it."""
+    return decay * bring(manifold, x, buffer, previous) + (1 - decay) * manifold.to_frame(x, u)

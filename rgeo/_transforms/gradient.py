@@ -1,12 +1,10 @@
-"""Links that work on Euclidean gradients."""
+"""The link that every optimiser starts with."""
 
 import optax
-from jax.typing import ArrayLike
 
 from rgeo._leaves.membership import check
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.arguments import is_plain_zero, require_non_negative
 from rgeo._transforms.leafwise import Transformation, stateless
 
 
@@ -29,11 +27,3 @@ def riemannian_gradient(manifolds: Manifolds) -> Transformation:
         return link.init(params)
 
     return Transformation(init, link.update)
-
-
-def l2_regularization(weight_decay: ArrayLike, manifolds: Manifolds) -> Transformation:
-    """Adds `weight_decay * x` to Euclidean gradients, before `riemannian_gradient`."""
-    require_non_negative(weight_decay=weight_decay)
-    if is_plain_zero(weight_decay):
-        return optax.with_extra_args_support(optax.identity())
-    return stateless(manifolds, lambda manifold, x, egrad: egrad + weight_decay * x)

@@ -64,17 +64,21 @@ def leafwise(
         if fields:
             expected = {path: layout(*leaf) for path, leaf in leaves.items()}
             for i, field in enumerate(fields):
-                _check_buffers(field, buffers[i], {path: expected[path][i] for path in expected})
+                needs = {path: expected[path][i] for path in expected}
+                _check_buffers(field, buffers[i], needs, leaves)
         results: dict[Path, Array | None] = dict.fromkeys(
             path for path, entry in by_path(updates).items() if not is_absent(entry)
         )
         for path, u in match(updates, params, leaves, "a gradient").items():
             manifold, x = leaves[path].manifold, widen(leaves[path].x)
-            old = state_type(*(found.get(path) for found in buffers))
+            old = state_type(*(for_leaf(found.get(path), leaves[path]) for found in buffers))
             results[path], new = update_leaf(manifold, x, u.astype(x.dtype), old)
-            for found, before, after in zip(buffers, old, new, strict=True):
+            for found, after in zip(buffers, new, strict=True):
                 if after is not None:
-                    found[path] = after.astype(jnp.result_type(before))
+                    before = found[path]
+                    found[path] = jnp.broadcast_to(after, jnp.shape(before)).astype(
+                        jnp.result_type(before)
+                    )
         return replace(updates, results), state_type(*map(replace, state, buffers))
 
     return Transformation(init, update)
@@ -94,20 +98,46 @@ def stateless(
 
 def current_leaves(params: PyTree, default: Manifolds, given: Manifolds | None) -> dict[Path, Leaf]:
     """The leaves that one call of `update` works on."""
+    require_params(params)
+    return assign(params, default if given is None else given)
+
+
+def require_params(params: PyTree) -> None:
     if params is None:
         raise ValueError(
             "Riemannian updates depend on the current point, but params is missing. "
             "Call update(grads, state, params)."
         )
-    return assign(params, default if given is None else given)
 
 
-def _check_buffers(field: str, found: dict[Path, Any], expected: dict[Path, Any]) -> None:
+def is_count(buffer: Any) -> bool:
+    """Whether a buffer counts steps: one number, or one a row under `rgeo.sparse.rowwise`."""
+    return jnp.issubdtype(jnp.result_type(buffer), jnp.integer)
+
+
+def has_rows(leaf: Leaf) -> bool:
+    """Whether the leaf's first axis runs over points, not within one."""
+    return leaf.x.ndim > 0 and all(axis % leaf.x.ndim for axis in leaf.manifold.axes(leaf.x.shape))
+
+
+def for_leaf(buffer: Any, leaf: Leaf) -> Array | None:
+    """A buffer as an array. Where rows are not points, their counts are all one number."""
+    if buffer is None:
+        return None
+    buffer = jnp.asarray(buffer)
+    return buffer[0] if is_count(buffer) and buffer.ndim and not has_rows(leaf) else buffer
+
+
+def _check_buffers(
+    field: str, found: dict[Path, Any], expected: dict[Path, Any], leaves: dict[Path, Leaf]
+) -> None:
     for path in expected | found:
         have: Any = found.get(path)
         need: Any = expected.get(path)
         if is_absent(have) or is_absent(need):
             fits = is_absent(have) and is_absent(need)
+        elif is_count(need):
+            fits = is_count(have) and jnp.shape(have) in ((), leaves[path].x.shape[:1])
         else:
             fits = jnp.shape(have) == need.shape and jnp.iscomplexobj(have) == jnp.iscomplexobj(
                 need

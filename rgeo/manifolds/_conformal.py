@@ -91,6 +91,13 @@ class Conformal(Gyrospace):
         cosine = (self._gap(x) + self._gap(y) + self._square(x + y)[..., None]) / 2
         return gyrate(self._c(x), cosine, -y, x + y, z, self._denominator(x, -y, self._gap(y)))
 
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        """The chord to that point, which `retract` follows exactly."""
+        u = super().decay_update(x, fraction)
+        half = u / self._gap(x)
+        stretch = self._tanh_over(self._c(x) * dot(half, half, ROW))
+        return stretch * u / (1 + self._c(x) * stretch * dot(x, half, ROW))
+
     def inset(self, x: Array, dtype: DTypeLike) -> Array:
         info = jnp.finfo(dtype)
         return shorten(

@@ -102,6 +102,9 @@ class Delegate(Manifold):
     def additive_update(self, x: Array, u: Array) -> Array:
         return self._array("additive_update", x, u)
 
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        return self._array("decay_update", x, fraction=fraction)
+
     def inset(self, x: Array, dtype: DTypeLike) -> Array:
         return self._array("inset", x, dtype=dtype)
 

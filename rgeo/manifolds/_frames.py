@@ -58,6 +58,9 @@ class Frames(Manifold):
     def apply_update(self, x: Array, u: Array) -> Array:
         return self.retract(x, u)
 
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        return jnp.zeros_like(x)
+
     def _geodesic(self, x: Array, u: Array) -> Array:
         return matmul(rotate(x, u), exp_skew(-skew(matmul(adjoint(x), u))))
 

@@ -193,6 +193,10 @@ class Manifold(Value):
             )
         return step.astype(x.dtype)
 
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        """The update that moves `x` this fraction of the way to the origin; 0 if compact."""
+        return fraction * self.log(x, self.origin(x.shape, x.dtype))
+
     def inset(self, x: Array, dtype: DTypeLike) -> Array:
         """Moves `x` far enough from any boundary that rounding to `dtype` cannot cross it."""
         return x

@@ -82,6 +82,10 @@ class Birkhoff(Manifold):
     def apply_update(self, x: Array, u: Array) -> Array:
         return self.retract(x, self.project_tangent(x, u))
 
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        """Along the straight line, as there is no `log`."""
+        return fraction * (self.origin(x.shape, x.dtype) - x)
+
     def inset(self, x: Array, dtype: DTypeLike) -> Array:
         return jnp.maximum(x, float(jnp.finfo(dtype).tiny))
 

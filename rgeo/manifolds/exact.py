@@ -1,8 +1,11 @@
 """A manifold whose optimisers follow geodesics."""
 
 import dataclasses
+import functools
 from typing import ClassVar
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from rgeo.manifolds._delegate import Delegate, require_manifold
@@ -48,3 +51,8 @@ class Exact(Delegate):
 
     def additive_update(self, x: Array, u: Array) -> Array:
         return Manifold.additive_update(self, x, u)
+
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        """The part that is linear in `fraction`. The rest makes up for the other retraction."""
+        pull = functools.partial(self.manifold.decay_update, x)
+        return jax.jvp(pull, (jnp.zeros_like(fraction),), (fraction,))[1]

@@ -18,6 +18,7 @@ from rgeo._numerics.guards import asinh_sqrt, curb, keep_if_zero, keep_where, le
 from rgeo._numerics.sums import dot, fence, fused_sums
 from rgeo.manifolds._conventions import scalar
 from rgeo.manifolds._gyrospace import ROW, Gyrospace, gyrate, require_hyperbolic
+from rgeo.manifolds._steps import DAMPING
 from rgeo.manifolds.base import Shape
 
 
@@ -66,25 +67,32 @@ class Lorentz(Gyrospace):
         return self.project(jnp.zeros(shape, dtype))
 
     def project_tangent(self, x: Array, u: Array) -> Array:
-        return self._tangent(x, u + self._normal_part(x, u) * x)
+        return self._tangent(x, u + self._c(x) * self._time(x) * self._lean(x, u)[0] * x)
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         return self._squeeze(dot(self._sharp_frame(x, u), self._sharp_frame(x, v), ROW))
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         radius, space = self._radius(x), _space(x)
-        lean = egrad[..., :1] + dot(space, egrad, ROW) / (self._time(x) + radius)
+        lean = egrad[..., :1] + _space_dot(x, egrad) / (self._time(x) + radius)
         return self.from_frame(x, _space(egrad) + lean / radius * space)
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
         return self.gradient(x, ehvp) + self._c(x) * dot(x, egrad, ROW) * u
 
     def retract(self, x: Array, u: Array) -> Array:
-        v = curb(u, extreme(x, 7 / 16), ROW)
-        v = v + self._normal_part(x, v) * x
-        v = curb(v, extreme(x, 7 / 16), ROW)
-        cosh = jnp.sqrt(1 + self._c(x) * self.factor_squares(x, v))[..., None]
-        return keep_if_zero(u, x, self.project(cosh * x + v), ROW)
+        """√(1 + c|v|²) x + v for `u`'s tangent part v, without a temporary."""
+        c, time = self._c(x), self._time(x)
+        lean, size = self._lean(x, u * DAMPING)
+        # Two factors, usually 1, keep the step and then the point safe to square.
+        most = DAMPING * extreme(x, 7 / 16)
+        guard = jnp.minimum(most / size, most / (c * time**2) / jnp.abs(lean))
+        guard = lax.stop_gradient(jnp.minimum(1, guard))
+        v = guard * u + guard * lean / DAMPING * c * time * x
+        cosh = jnp.sqrt(1 + c * self.factor_squares(x, v))[..., None]
+        fit = lax.stop_gradient(jnp.minimum(1, extreme(x, 13 / 32) / (cosh * time)))
+        y = keep_where(size == 0, x, fit * cosh * x + fit * v)
+        return keep_where(size == 0, y, _with_time(self._time(y), y))
 
     def exp(self, x: Array, u: Array) -> Array:
         v = self._limit(x, u, self._radius(x) * jnp.log(extreme(x, 13 / 32)))
@@ -114,6 +122,14 @@ class Lorentz(Gyrospace):
         gap_x, gap_y, apart = 2 * radius / lift_x, 2 * radius / lift_y, c * dot(p + q, p + q, ROW)
         return gyrate(c, (gap_x + gap_y + apart) / 2, -q, p + q, z, gap_x * gap_y + apart)
 
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        """Longer than the geodesic, by as much as `retract` falls short."""
+        radius, space = self._radius(x), _space(x)
+        sinh2 = self._c(x) * dot(space, space, ROW)
+        shrink = fraction * series.asinh_over(sinh2)
+        inward = self._tangent(x, -self._time(x) / radius * space)
+        return shrink * series.sinh_over(shrink**2 * sinh2) * inward
+
     def inset(self, x: Array, dtype: DTypeLike) -> Array:
         return self.project(curb(x, float(jnp.finfo(dtype).max) / 2, ROW))
 
@@ -123,7 +139,7 @@ class Lorentz(Gyrospace):
 
     def from_frame(self, x: Array, coordinates: Array) -> Array:
         radius = self._radius(x)
-        time = dot(_space(x), coordinates, ROW) / radius
+        time = _space_dot(x, coordinates) / radius
         return _with_time(time, coordinates + time / (self._time(x) + radius) * x)
 
     def carry(self, x: Array, coordinates: Array) -> Array:
@@ -139,18 +155,21 @@ class Lorentz(Gyrospace):
         return 1 / jnp.sqrt(self._c(x))
 
     def _time(self, x: Array) -> Array:
-        return jnp.sqrt(1 / self._c(x) + fused_sums((_space(x) ** 2,), ROW)[0])
+        return jnp.sqrt(1 / self._c(x) + _space_dot(x, x))
 
     def _tangent(self, x: Array, u: Array) -> Array:
         """The tangent vector with `u`'s space part."""
         return _with_time(dot(_space(x) / self._time(x), u, ROW), u)
 
-    def _normal_part(self, x: Array, u: Array) -> Array:
-        """c⟨x, u⟩, taken as 0 where it is only rounding, which far out would swamp `u`."""
-        terms = _with_time(-x * u, x * u)
-        product, size = fused_sums((terms, jnp.abs(lax.stop_gradient(terms))), ROW)
-        noise = jnp.abs(product) <= 16 * epsilon(x) * size
-        return self._c(x) * keep_where(noise, jnp.zeros_like(product), product)
+    def _lean(self, x: Array, u: Array) -> tuple[Array, Array]:
+        """⟨x, u⟩ / t, and the sum of `u`'s magnitudes.
+
+        A product that is only rounding counts as 0, because far out it would swamp `u`.
+        """
+        terms = x * _with_time(-u, u) * (1 / self._time(x))
+        product, noise, size = fused_sums((terms, jnp.abs(terms), jnp.abs(u)), ROW)
+        lost = jnp.abs(product) <= 16 * epsilon(x) * noise
+        return keep_where(lost, jnp.zeros_like(product), product), lax.stop_gradient(size)
 
     def _sharp_frame(self, x: Array, u: Array) -> Array:
         """`to_frame`, with its radial part, which cancels, set from `u`'s time."""
@@ -172,10 +191,12 @@ class Lorentz(Gyrospace):
         far = t_in > 1.5 * radius
         a, b = (jnp.sqrt(jnp.where(far, dot(s, s, ROW), 1)) for s in (inner, outer))
         sinh = jnp.where(far, growth / (a * t_out + b * t_in), 0)
-        turn = step - growth / (a + b) / a * inner
-        polar = (radius * sinh) ** 2 / (2 + 2 * jnp.sqrt(1 + sinh**2)) + dot(turn, turn, ROW) * (
-            a / b
-        ) / 4
+        outward, cosine = inner / a, dot(inner, outer, ROW) / (a * b)
+        side = step - dot(outward, step, ROW) * outward
+        side = side - dot(outward, side, ROW) * outward  # What rounding left along the ray.
+        acute = dot(side, side, ROW) * (a / b) / (1 + jnp.maximum(cosine, 0))
+        angular = jnp.where(cosine > 0, acute, a * b * (1 - cosine)) / 2
+        polar = (radius * sinh) ** 2 / (2 + 2 * jnp.sqrt(1 + sinh**2)) + angular
         return self._squeeze(jnp.where(far, polar, near))
 
     def _chord(self, x: Array, y: Array) -> Array:
@@ -202,3 +223,7 @@ def _with_time(time: Array | float, x: Array) -> Array:
 
 def _space(x: Array) -> Array:
     return _with_time(0, x)
+
+
+def _space_dot(u: Array, v: Array) -> Array:
+    return fused_sums((_space(u * v),), ROW)[0]

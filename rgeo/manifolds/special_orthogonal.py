@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import with_derivative_of
-from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, solve, symmetric
+from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, solve
 from rgeo._numerics.matrix_functions import atan, exp_skew
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import dot
@@ -62,15 +62,15 @@ class SpecialOrthogonal(Frames):
 def _half(turn: Array) -> Array:
     """The rotation by half of each angle: the polar factor of I + turn.
 
-    That sum is singular in the plane of a half turn. A nudge of a few roundings, in the
-    planes of the largest angles and in their own sense, picks a way round.
+    That sum is singular in the planes of half turns. A nudge of a few roundings there picks
+    a way round.
     """
-    fixed = lax.stop_gradient(turn)
-    vectors, paired = jnp.linalg.eigh(symmetric(fixed))[1], turn.shape[-1] // 2 * 2
-    first, second = vectors[..., 0:paired:2], vectors[..., 1:paired:2]
-    sense = jnp.where(dot(first, matmul(skew(fixed), second), (-2,)) < 0, -1, 1)
-    nudge = 64 * epsilon(turn) * skew(matmul(first * sense, adjoint(second)))
-    return polar(identity_like(turn) + turn + nudge)
+    total, rounding = identity_like(turn) + turn, epsilon(turn)
+    vectors, sizes, _ = jnp.linalg.svd(lax.stop_gradient(total))
+    odd = turn.shape[-1] % 2  # A rotation's axis comes first, and then the planes in pairs.
+    first, second = vectors[..., odd::2], vectors[..., odd + 1 :: 2]
+    nudges = jnp.where(sizes[..., None, odd + 1 :: 2] < 16 * rounding, 256 * rounding, 0)
+    return polar(total + skew(matmul(first * nudges, adjoint(second))))
 
 
 def _acute_log(offset: Array) -> Array:

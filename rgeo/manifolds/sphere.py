@@ -143,6 +143,9 @@ class Sphere(Manifold):
     def apply_update(self, x: Array, u: Array) -> Array:
         return self.retract(x, u)
 
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        return jnp.zeros_like(x)
+
     def factor_squares(self, x: Array, u: Array) -> Array:
         return self._squeeze(fused_sums((u * u,), self.point_axes)[0])
 

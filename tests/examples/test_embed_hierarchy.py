@@ -1,5 +1,8 @@
 import csv
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -36,9 +39,10 @@ def test_a_collapsed_embedding_scores_badly(mammals):
     assert scoring.score(mammals, training.BALL, training.BALL.origin((1182, 2))).mean_rank > 1000
 
 
-def test_the_defaults_beat_the_published_scores(mammals, tmp_path, capsys):
-    embed_hierarchy.main(["--out", str(tmp_path)])
-    output = capsys.readouterr().out
+def test_the_defaults_beat_the_published_scores(mammals, tmp_path):
+    command = [sys.executable, embed_hierarchy.__file__, "--out", str(tmp_path)]
+    user = os.environ | {"XLA_FLAGS": "", "PYTHONPATH": str(embed_hierarchy.MAMMALS.parents[2])}
+    output = subprocess.run(command, env=user, check=True, capture_output=True, text=True).stdout
     printed = [
         float(re.search(f"^{name}: (.*)$", output, re.M)[1]) for name in ("mean rank", "MAP")
     ]

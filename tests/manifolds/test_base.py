@@ -9,14 +9,19 @@ import numpy as np
 import pytest
 
 import rgeo
-from tests.cases import MANIFOLDS, VARIANTS, each, normal, same_bits
+from tests.cases import LACKS, MANIFOLDS, REAL, VARIANTS, each, having, normal, same_bits
 
 EVERY = MANIFOLDS | VARIANTS
 
 
+def steps(m):
+    """`retract`, and `exp` where there is one."""
+    return [m.retract] if isinstance(m, rgeo.Birkhoff) else [m.retract, m.exp]
+
+
 @each("case", EVERY)
 def test_passes_check_manifold(case, dtype):
-    rgeo.testing.check_manifold(case.manifold, case.shape, dtype)
+    rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype(dtype))
 
 
 @each("case", EVERY)
@@ -25,9 +30,11 @@ def test_is_an_immutable_value_that_pickles(case):
     assert copy == case.manifold
     assert hash(copy) == hash(case.manifold)
     assert repr(copy).startswith(type(copy).__name__ + "(")
-    assert [other.manifold == copy for other in EVERY.values()].count(False) >= len(EVERY) - 3
+    assert all(
+        (other.manifold == copy) == (repr(other.manifold) == repr(copy)) for other in EVERY.values()
+    )
     with pytest.raises(dataclasses.FrozenInstanceError):
-        setattr(copy, dataclasses.fields(copy)[0].name, 1)
+        copy.__setattr__("metric", 1)
 
 
 @each("case", EVERY)
@@ -40,17 +47,17 @@ def test_unflattening_skips_the_constructors_checks(case):
 def test_a_zero_step_keeps_every_bit_even_slightly_off_the_manifold(case):
     x = np.array(case.point()) * np.float32(1 + 1e-5)
     x.flat[0] = -0.0
-    for step in (case.manifold.retract, case.manifold.exp, case.manifold.apply_update):
+    for step in (*steps(case.manifold), case.manifold.apply_update):
         assert same_bits(step(x, np.zeros_like(x)), x)
 
 
-@each("case", EVERY)
+@each("case", MANIFOLDS)
 def test_steps_of_any_finite_size_land_on_the_manifold(case, dtype):
     m, x = case.manifold, case.point(dtype=dtype)
     u = np.asarray(case.tangent(x))
     eps, largest = np.finfo(dtype).eps, np.finfo(dtype).max
     for size in (1e-30, 1e-3, 1, 30, 1e4, 1e9, 1e20, largest / 8):
-        for step in (m.retract, m.exp):
+        for step in steps(m):
             y = step(x, u / np.abs(u).max() * dtype.type(size))
             assert np.max(m.residual(y)) <= 8 * eps, (size, step.__name__)
 
@@ -65,7 +72,7 @@ def test_a_step_from_slightly_off_lands_on_the_manifold(case):
 @each("case", MANIFOLDS)
 def test_project_takes_zero_tiny_and_huge_arrays(case):
     for size in (0, 1e-30, 1e30):
-        y = case.manifold.project(normal(case.shape) * np.float32(size))
+        y = case.manifold.project(normal(case.shape, 0, case.dtype("float32")) * np.float32(size))
         assert np.max(case.manifold.residual(y)) < 1e-6, size
 
 
@@ -73,7 +80,7 @@ def test_project_takes_zero_tiny_and_huge_arrays(case):
 def test_nan_is_never_hidden(case):
     m, x = case.manifold, case.point()
     for bad in (np.nan, np.inf):
-        assert np.all(m.residual(np.full(case.shape, bad, "float32")) == np.inf)
+        assert np.all(m.residual(np.full(case.shape, bad, x.dtype)) == np.inf)
     assert np.all(m.residual(m.apply_update(x, x * np.nan)) == np.inf)
 
 
@@ -85,7 +92,7 @@ def test_one_point_broadcasts_against_a_batch(case):
         np.testing.assert_allclose(method(x, u), method(stacked, u), atol=1e-6, strict=True)
 
 
-@each("case", MANIFOLDS)
+@each("case", REAL)
 @pytest.mark.parametrize("half", [jnp.float16, jnp.bfloat16])
 def test_half_precision_is_computed_in_float32_and_kept(case, half):
     m, x = case.manifold, case.point(dtype=half)
@@ -100,8 +107,74 @@ def test_half_precision_is_computed_in_float32_and_kept(case, half):
 @each("case", MANIFOLDS)
 def test_float32_stays_float32_under_x64(case, x64):
     m = jax.tree.map(np.float64, case.manifold)
-    x = m.random(jax.random.key(0), case.shape, "float32")
-    assert x.dtype == m.retract(x, x / 8).dtype == m.norm(x, x).dtype == np.float32
+    x = jax.eval_shape(lambda: m.random(jax.random.key(0), case.shape, case.dtype("float32")))
+    assert x.dtype == jax.eval_shape(m.retract, x, x).dtype == case.dtype("float32")
+    assert jax.eval_shape(m.norm, x, x).dtype == np.float32
+
+
+@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("operation", ["exp", "log", "dist", "parallel_transport"])
+def test_only_the_listed_operations_are_missing_and_they_say_so(name, operation):
+    case = EVERY[name]
+    x = jax.ShapeDtypeStruct(case.shape, case.dtype("float32"))
+    call = getattr(case.manifold, operation), *[x] * (3 if operation == "parallel_transport" else 2)
+    if operation in LACKS.get(name, ()):
+        with pytest.raises(
+            NotImplementedError, match=f"(Stiefel|SPD|Birkhoff).* has no {operation}"
+        ):
+            jax.eval_shape(*call)
+    else:
+        like = jax.eval_shape(case.manifold.residual, x) if operation == "dist" else x
+        assert jax.eval_shape(*call).shape == like.shape
+
+
+@each("case", having("log"))
+def test_gradients_are_right_at_the_origin_where_eigenvalues_repeat(case):
+    m = case.manifold
+    x = m.origin(case.shape, case.dtype("float32"))
+    u = m.project_tangent(x, normal(case.shape, 0, x.dtype)) / 20
+
+    @jax.jit
+    def gradients(y):
+        """Of the squared distance, and of a round trip's inner product with u."""
+        trip = jax.grad(lambda v: m.inner(x, m.log(x, m.exp(x, v)), u).sum())(0 * u)
+        dist = jax.grad(lambda x: m.squared_dist(x, y).sum())(x)
+        return m.gradient(x, jnp.conj(dist)), m.gradient(x, jnp.conj(trip))
+
+    np.testing.assert_allclose(gradients(x), [0 * u, u], atol=2e-6)
+    np.testing.assert_allclose(gradients(m.exp(x, u))[0], -2 * u, atol=5e-6)
+
+
+@each("case", MANIFOLDS)
+def test_gradients_are_finite_for_zero_and_huge_steps_and_at_far_points(case):
+    m, x = case.manifold, case.point()
+    u = case.tangent(x)
+    u = u / jnp.expand_dims(m.norm(x, u), m.axes(x.shape))
+    gradient = jax.jit(jax.grad(lambda x, u: m.apply_update(x, u).real.sum(), (0, 1)))
+    origin, far = m.origin(x.shape, x.dtype), steps(m)[-1](x, 8 * u)
+    for point, step in ((origin, 0 * u), (x, 1e6 * u), (x, 1e30 * u), (far, 0 * u)):
+        assert np.isfinite(gradient(point, step)).all()
+
+
+@each("case", MANIFOLDS)
+def test_the_residual_after_100_000_float32_steps_is_that_after_100(case):
+    m, x = case.manifold, case.point()
+    kicks = jnp.asarray(normal((101, *case.shape), 0, x.dtype)) / 100
+
+    def step(i, y):  # The pull to x keeps the point from wandering off to infinity.
+        return m.apply_update(y, kicks[i % 101] + (x - y) / 10)
+
+    walk = jax.jit(lambda y, n: jax.lax.fori_loop(0, n, step, y))
+    early, late = (np.max(m.residual(walk(x, n))) for n in (100, 100_000))
+    assert late <= early + 3 * np.finfo("float32").eps
+
+
+@pytest.mark.parametrize(
+    "m", [rgeo.SPD(), rgeo.SpecialOrthogonal(), rgeo.Birkhoff(), rgeo.SiegelDisk()]
+)
+def test_a_leaf_that_should_be_square_is_named(m):
+    with pytest.raises(ValueError, match=r"'w'.*square.*\(2, 3\)"):
+        rgeo.check({"w": jnp.ones((2, 3), m.default_dtype)}, m)
 
 
 def test_arguments_with_different_point_shapes_are_refused():

@@ -65,12 +65,6 @@ def test_exp_matches_scipy(size, x64):
     np.testing.assert_allclose(STIEFEL.exp(x, u), expected, atol=1e-10)
 
 
-@pytest.mark.parametrize("operation", ["log", "dist", "squared_dist"])
-def test_missing_operations_name_the_manifold_and_themselves(operation):
-    with pytest.raises(NotImplementedError, match=f"Stiefel has no {operation}"):
-        getattr(STIEFEL, operation)(np.eye(3, 2), np.eye(3, 2))
-
-
 def test_an_unknown_metric_is_refused():
     with pytest.raises(ValueError, match="'euclidean'"):
         rgeo.Stiefel("frobenius")

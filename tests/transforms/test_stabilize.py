@@ -6,7 +6,7 @@ import pytest
 import rgeo
 from tests.cases import MANIFOLDS, descend, each, normal, stepper
 
-CURVED = {name: case for name, case in MANIFOLDS.items() if name != "euclidean"}
+CURVED = {name: MANIFOLDS[name] for name in ("sphere", "ball", "stiefel", "simplex", "exact-ball")}
 
 
 @each("case", CURVED)

@@ -79,6 +79,9 @@ class Stein(Affine):
             "log", "Its distance is no geodesic's length; 'affine' has its geodesics."
         )
 
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        return Affine().decay_update(x, fraction)
+
     def dist(self, x: Array, y: Array) -> Array:
         return safe_sqrt(self.squared_dist(x, y))
 

@@ -1,0 +1,184 @@
+"""Averages of the parameters that stay on their manifolds."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from rgeo._leaves.assignment import assign
+from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show
+from rgeo._leaves.patterns import Manifolds
+from rgeo._numerics.arguments import require, require_decay_rate, require_non_negative
+from rgeo._transforms.buffers import no_steps, per_row
+from rgeo._transforms.leafwise import State, Transformation, current_leaves, for_leaf, leafwise
+from rgeo.manifolds.base import Manifold
+
+
+class ExponentialAverageState(NamedTuple):
+    """The state of `exponential_average`. Each field is a tree that mirrors the parameters.
+
+    Attributes:
+        count: How many points the average has seen.
+        average: The average, in float32 or wider.
+    """
+
+    count: PyTree
+    average: PyTree
+
+
+def exponential_average(decay: ArrayLike, manifolds: Manifolds) -> Transformation:
+    """Keeps a bias-corrected moving average of the parameters, for `averaged_params` to read.
+
+    Updates pass through untouched, so it may go anywhere in a chain. It averages the
+    `params` that `update` is given, so it trails the newest step by one.
+
+    Example:
+        >>> tx, x = rgeo.exponential_average(0.99, rgeo.Sphere()), jnp.array([1.0, 0.0])
+        >>> _, state = tx.update(0 * x, tx.init(x), x)
+        >>> rgeo.averaged_params(state, x, rgeo.Sphere())
+        Array([1., 0.], dtype=float32)
+    """
+    require_decay_rate(decay=decay)
+
+    def update(
+        manifold: Manifold, x: Array, state: ExponentialAverageState
+    ) -> ExponentialAverageState:
+        count = optax.safe_increment(state.count)
+        share = jnp.where(count == 1, 1, (1 - decay) / (1 - decay**count))
+        return ExponentialAverageState(count, _toward(manifold, state.average, x, share))
+
+    return _watch(manifolds, ExponentialAverageState, lambda x: (no_steps(), jnp.copy(x)), update)
+
+
+class WindowAverageState(NamedTuple):
+    """The state of `window_average`. Each field is a tree that mirrors the parameters.
+
+    Attributes:
+        count: How many points have been seen in all.
+        current_count: How many are in the current window.
+        last_count: How many are in the last full window.
+        current: The current window's average, in float32 or wider.
+        last: The last full window's.
+    """
+
+    count: PyTree
+    current_count: PyTree
+    last_count: PyTree
+    current: PyTree
+    last: PyTree
+
+
+def window_average(
+    average_window: ArrayLike,
+    manifolds: Manifolds,
+    *,
+    min_window: ArrayLike = 10_000,
+    max_window: ArrayLike = 10_000,
+) -> Transformation:
+    """Keeps the mean of the recent parameters, as PaddlePaddle's `ModelAverage` does.
+
+    A window is full once it holds at least `min_window` steps, and at least the lesser of
+    `max_window` and `average_window` times the steps so far. The mean covers the last full
+    window and the current one. In all else it is like `exponential_average`.
+    """
+    require_non_negative(average_window=average_window)
+    for name, value in {"min_window": min_window, "max_window": max_window}.items():
+        require(name, value, lambda n: n >= 1, "1 or more")
+    require("max_window - min_window", max_window - min_window, lambda n: n >= 0, "0 or more")
+
+    def init(x: Array) -> tuple[Array, ...]:
+        return no_steps(), no_steps(), no_steps(), jnp.copy(x), jnp.copy(x)
+
+    def update(manifold: Manifold, x: Array, state: WindowAverageState) -> WindowAverageState:
+        count, held = optax.safe_increment(state.count), state.current_count + 1
+        current = _toward(manifold, state.current, x, 1 / held)
+        # A little under the product, so that 0.15 * 100 is 15 however it rounds.
+        share = average_window * count * (1 - 2.0**-22)
+        full = (held >= min_window) & (held >= jnp.minimum(max_window, share))
+        last = jnp.where(per_row(full, x), current, state.last)
+        return WindowAverageState(
+            count, jnp.where(full, 0, held), jnp.where(full, held, state.last_count), current, last
+        )
+
+    return _watch(manifolds, WindowAverageState, init, update)
+
+
+def averaged_params(state: optax.OptState, params: PyTree, manifolds: Manifolds) -> PyTree:
+    """`params`, with the averages that `state` holds in place of its leaves.
+
+    Args:
+        state: Any optimiser state with `exponential_average` or `window_average` in it.
+        params: The current parameters. They give the dtypes, and leaves that no average covers.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+    """
+    kinds = ExponentialAverageState, WindowAverageState
+    found = [node for node in by_path(state, kinds).values() if isinstance(node, kinds)]
+    if not found:
+        raise ValueError(
+            "This state holds no average. Chain exponential_average or window_average."
+        )
+    leaves = assign(params, manifolds)
+    averages: dict[Path, Array] = {}
+    for node in found:
+        fields = [by_path(tree) for tree in node]
+        for path in (path for path, buffer in fields[-1].items() if not is_absent(buffer)):
+            if path in averages:
+                raise ValueError(f"Leaf {show(path)} has two averages. Pass the state of just one.")
+            if path not in leaves or jnp.shape(fields[-1][path]) != leaves[path].x.shape:
+                raise ValueError(f"The average of leaf {show(path)} does not fit these parameters.")
+            manifold, x = leaves[path]
+            average = _read(
+                manifold, type(node)(*(for_leaf(f[path], leaves[path]) for f in fields))
+            )
+            rounded = average if average.dtype == x.dtype else manifold.inset(average, x.dtype)
+            averages[path] = rounded.astype(x.dtype)
+    return replace(params, averages)
+
+
+def _read(manifold: Manifold, state: ExponentialAverageState | WindowAverageState) -> Array:
+    if isinstance(state, ExponentialAverageState):
+        return jnp.copy(state.average)  # It must outlive a donated state.
+    share = state.current_count / jnp.maximum(1, state.current_count + state.last_count)
+    return _toward(manifold, state.last, state.current, share)
+
+
+def _watch(
+    manifolds: Manifolds,
+    state_type: type[State],
+    init: Callable[[Array], tuple[Array, ...]],
+    update: Callable[[Manifold, Array, State], State],
+) -> Transformation:
+    """A link that looks at the parameters alone, even those that have no gradient."""
+    link = leafwise(
+        manifolds,
+        state_type,
+        lambda manifold, x: state_type(*init(x)),
+        lambda manifold, x, u, state: (u, update(manifold, x, state)),
+    )
+
+    def watch(
+        updates: PyTree, state: State, params: PyTree = None, **extra: Any
+    ) -> tuple[PyTree, State]:
+        leaves = current_leaves(params, manifolds, extra.get("manifolds"))
+        points = replace(
+            params, dict.fromkeys(by_path(params)) | {path: leaf.x for path, leaf in leaves.items()}
+        )
+        return updates, link.update(points, state, params, **extra)[1]
+
+    return Transformation(link.init, watch)
+
+
+@jax.jit
+def _toward(manifold: Manifold, x: Array, y: Array, share: Array) -> Array:
+    """Goes `share` of the way along the geodesic; without a `log`, along the projected chord."""
+    # A learned curvature may have moved the manifold since x was stored.
+    x, share = manifold.project(x), per_row(share, x).astype(x.real.dtype)
+    try:
+        between = manifold.exp(x, share * manifold.log(x, y))
+    except NotImplementedError:
+        between = manifold.project(x + share * (y - x))
+    return jnp.where(share >= 1, y, between)

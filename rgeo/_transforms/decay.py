@@ -1,0 +1,118 @@
+"""The two kinds of weight decay."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from rgeo._leaves.assignment import match
+from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show, show_all
+from rgeo._leaves.patterns import Manifolds, parse
+from rgeo._numerics.arguments import is_plain_zero, require_non_negative
+from rgeo._numerics.dtypes import widen
+from rgeo._transforms.buffers import no_steps
+from rgeo._transforms.descent import Rate, require_rate
+from rgeo._transforms.leafwise import Transformation, current_leaves
+from rgeo.manifolds.base import Manifold
+
+Mask: TypeAlias = PyTree | Callable[[PyTree], PyTree] | None
+
+
+def l2_regularization(
+    weight_decay: ArrayLike, manifolds: Manifolds, *, mask: Mask = None
+) -> Transformation:
+    """Adds `weight_decay * x` to Euclidean gradients. It goes before an optimiser.
+
+    Args:
+        weight_decay: The weight of half the squared Euclidean norm in the objective.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        mask: Which leaves it applies to, as in optax: a tree of booleans that may stop
+            short of the leaves, or a function from `params` to one.
+    """
+    parse(manifolds)
+    require_non_negative(weight_decay=weight_decay)
+    if is_plain_zero(weight_decay):
+        return optax.with_extra_args_support(optax.identity())
+
+    def update(
+        updates: PyTree, state: optax.EmptyState, params: PyTree = None, **extra: Any
+    ) -> tuple[PyTree, optax.EmptyState]:
+        return _add(lambda _, x: weight_decay * x, updates, params, manifolds, mask, extra), state
+
+    return Transformation(lambda params: optax.EmptyState(), update)
+
+
+class GeodesicDecayState(NamedTuple):
+    """The state of `geodesic_decay`.
+
+    Attributes:
+        count: The step that a schedule sees.
+    """
+
+    count: Array  # type: ignore[assignment]
+
+
+def geodesic_decay(
+    learning_rate: Rate, manifolds: Manifolds, *, weight_decay: ArrayLike = 1e-4, mask: Mask = None
+) -> Transformation:
+    """Adds a step of `learning_rate * weight_decay` of the way to the origin.
+
+    It goes after an optimiser, whose rate it should share. On Euclidean leaves it is
+    AdamW's decay, and on compact manifolds it does nothing. `mask` is as in
+    `l2_regularization`.
+
+    Example:
+        >>> ball, x = rgeo.PoincareBall(), jnp.array([0.9, 0.0])
+        >>> tx = rgeo.geodesic_decay(0.1, ball, weight_decay=0.1)
+        >>> y = rgeo.apply_updates(x, tx.update(0 * x, tx.init(x), x)[0], ball)
+        >>> round(float(ball.dist_origin(y) / ball.dist_origin(x)), 5)
+        0.99
+    """
+    parse(manifolds)
+    require_rate(learning_rate)
+    require_non_negative(weight_decay=weight_decay)
+
+    def update(
+        updates: PyTree, state: GeodesicDecayState, params: PyTree = None, **extra: Any
+    ) -> tuple[PyTree, GeodesicDecayState]:
+        rate = learning_rate(state.count) if callable(learning_rate) else learning_rate
+
+        def pull(manifold: Manifold, x: Array) -> Array:
+            return manifold.decay_update(x, jnp.asarray(rate * weight_decay, x.real.dtype))
+
+        if not is_plain_zero(weight_decay):
+            updates = _add(pull, updates, params, manifolds, mask, extra)
+        return updates, GeodesicDecayState(optax.safe_increment(state.count))
+
+    return Transformation(lambda params: GeodesicDecayState(no_steps()), update)
+
+
+def _add(
+    term: Callable[[Manifold, Array], Array],
+    updates: PyTree,
+    params: PyTree,
+    manifolds: Manifolds,
+    mask: Mask,
+    extra: dict[str, Any],
+) -> PyTree:
+    leaves = current_leaves(params, manifolds, extra.get("manifolds"))
+    flags = {(): True} if mask is None else by_path(mask(params) if callable(mask) else mask)
+    sums = {}
+    for path, u in match(updates, params, leaves, "a gradient").items():
+        if (flag := _flag(flags, path)) is not False:
+            extra_term = term(leaves[path].manifold, widen(leaves[path].x))
+            sums[path] = u + (extra_term if flag is True else jnp.where(flag, extra_term, 0))
+    return replace(updates, sums)
+
+
+def _flag(flags: dict[Path, Any], path: Path) -> Any:
+    for end in range(len(path) + 1):
+        if not is_absent(flag := flags.get(path[:end])):
+            return flag
+    raise ValueError(
+        f"The mask has no entry for leaf {show(path)}, only for {show_all(flags)}. Give a tree "
+        "of booleans that mirrors the parameters."
+    )

@@ -1,0 +1,51 @@
+"""The end of every optimiser's chain."""
+
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from rgeo._leaves.paths import PyTree, by_path, is_absent, replace
+from rgeo._numerics.arguments import require_non_negative
+from rgeo._transforms.leafwise import Transformation
+
+Rate: TypeAlias = ArrayLike | optax.Schedule
+
+
+def require_rate(learning_rate: Rate) -> None:
+    if not callable(learning_rate):
+        require_non_negative(learning_rate=learning_rate)
+
+
+def descend(learning_rate: Rate) -> optax.GradientTransformation:
+    """Scales by minus the learning rate."""
+    require_rate(learning_rate)
+    return optax.scale_by_learning_rate(learning_rate)
+
+
+def chain(*links: optax.GradientTransformation) -> Transformation:
+    """`optax.chain`, with updates in the gradients' dtypes.
+
+    The links work in float32 or wider, but wrappers such as `optax.apply_if_finite` need
+    updates that look like the gradients.
+    """
+    whole = optax.chain(*links)
+
+    def update(
+        grads: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any
+    ) -> tuple[PyTree, optax.OptState]:
+        updates, state = whole.update(grads, state, params, **extra)
+        given = by_path(grads)
+        rounded = {
+            path: _like(u, given[path]) for path, u in by_path(updates).items() if not is_absent(u)
+        }
+        return replace(updates, rounded), state
+
+    return Transformation(whole.init, update)
+
+
+def _like(u: Any, grad: Any) -> Any:
+    dtype = jnp.result_type(grad)
+    same_kind = jnp.issubdtype(dtype, jnp.inexact) and jnp.iscomplexobj(u) == jnp.iscomplexobj(grad)
+    return u.astype(dtype) if same_kind else u

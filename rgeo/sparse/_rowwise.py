@@ -1,0 +1,156 @@
+"""Runs a dense step on gathered rows, and scatters the result."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from rgeo._leaves.assignment import assign
+from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show, show_all
+from rgeo._leaves.patterns import Manifolds, choose, flatten
+from rgeo._transforms import apply
+from rgeo._transforms.leafwise import Transformation, has_rows, is_count, require_params
+from rgeo._transforms.strict import unguard
+from rgeo.sparse._indices import Rows, as_indices, pick
+
+Indices: TypeAlias = ArrayLike | Mapping[Any, Any] | None
+
+
+def rowwise(tx: optax.GradientTransformation) -> Transformation:
+    """Makes an optimiser touch only the given rows of its tables, and of their buffers.
+
+    The result's `update` takes `indices`: an array of row numbers if `params` is one
+    table, or a dict from path patterns to such arrays. Those leaves' gradients and updates
+    have one row for each index. Other leaves are dense.
+
+    Each row has its own step count for bias correction, and a schedule sees the global
+    step. Repeated indices are summed, and `num_rows` is padding.
+    """
+    inner = optax.with_extra_args_support(tx)
+
+    def each_tree(f: Callable[[PyTree], PyTree], state: optax.OptState) -> optax.OptState:
+        """Maps the parts of the state that mirror the parameters."""
+        return optax.tree_map_params(inner, f, state, is_leaf=lambda _: True)
+
+    def init(params: PyTree) -> optax.OptState:
+        leaves = by_path(params)
+
+        def count_rows(tree: PyTree) -> PyTree:
+            counts = {
+                path: jnp.full_like(_column(leaves[path]), count, count.dtype)
+                for path, count in by_path(tree).items()
+                if not is_absent(count) and is_count(count) and jnp.ndim(leaves[path]) > count.ndim
+            }
+            return replace(tree, counts)
+
+        state = inner.init(params)
+        return each_tree(count_rows, state) if leaves else state
+
+    def update(
+        updates: PyTree,
+        state: optax.OptState,
+        params: PyTree = None,
+        *,
+        indices: Indices = None,
+        **extra: Any,
+    ) -> tuple[PyTree, optax.OptState]:
+        require_params(params)
+        picked, sizes = _pick_rows(params, updates, indices), by_path(params)
+        wholes: list[PyTree] = []
+
+        def gather(tree: PyTree) -> PyTree:
+            wholes.append(tree)
+            for path, buffer in _present(tree, picked).items():
+                if jnp.shape(buffer)[:1] != jnp.shape(sizes[path])[:1]:
+                    raise ValueError(
+                        f"Leaf {show(path)} has {len(sizes[path])} rows, but a buffer of shape "
+                        f"{jnp.shape(buffer)}. Its rows must be whole points, and the state must "
+                        "come from this rowwise optimiser's init."
+                    )
+            return _map(Rows.take, tree, picked)
+
+        rows = _map(Rows.take, params, picked)
+        updates, state = inner.update(
+            _map(Rows.merge, updates, picked), each_tree(gather, state), rows, **extra
+        )
+        remaining = iter(wholes)
+        state = each_tree(lambda tree: _scatter(next(remaining), tree, picked), state)
+        # Through `leaves`, so that what `strict` put around an update stays on.
+        silenced = jax.tree.leaves(_map(Rows.silence, unguard(updates), picked))
+        return jax.tree.structure(updates).unflatten(silenced), state
+
+    return Transformation(init, update)
+
+
+def apply_updates(
+    params: PyTree, updates: PyTree, manifolds: Manifolds, *, indices: Indices
+) -> PyTree:
+    """`rgeo.apply_updates` for the updates of a `rowwise` optimiser, given the same `indices`.
+
+    Other rows keep their bits. With `params` donated to `jit`, no table is copied.
+    """
+    updates = unguard(updates)
+    picked = _pick_rows(params, updates, indices)
+    for path, leaf in assign(params, manifolds).items():
+        if path in picked and not has_rows(leaf):
+            raise ValueError(
+                f"Leaf {show(path)} has indices, but on {leaf.manifold} its rows are parts of a "
+                "point, not points. Leave it out of indices."
+            )
+    rows = apply.apply_updates(
+        _map(Rows.take, params, picked), _map(Rows.merge, updates, picked), manifolds
+    )
+    return _scatter(params, rows, picked)
+
+
+def _pick_rows(params: PyTree, updates: PyTree, indices: Indices) -> dict[Path, Rows]:
+    leaves, entries = by_path(params), by_path(updates)
+    if indices is None:
+        return {}
+    if not isinstance(indices, Mapping) and len(leaves) > 1:
+        raise ValueError(
+            "In a tree, indices must be a dict from path patterns to row numbers. "
+            f"The paths are {show_all(leaves)}."
+        )
+    picked = {}
+    for path, ids in choose(flatten(indices), leaves).items():
+        shape, entry = jnp.shape(leaves[path]), entries.get(path)
+        if not shape or not shape[0]:
+            raise ValueError(f"Leaf {show(path)} has indices, but no rows: its shape is {shape}.")
+        ids = as_indices(ids, shape[0], f"The indices of leaf {show(path)}")
+        if ids.ndim != 1 or not (is_absent(entry) or jnp.shape(entry) == ids.shape + shape[1:]):
+            raise ValueError(
+                f"Leaf {show(path)} of shape {shape} needs a vector of indices and one row for "
+                f"each, but they have shapes {ids.shape} and {jnp.shape(entry)}. Differentiate "
+                "with respect to the gathered rows, and pass those through rgeo.sparse.coalesce."
+            )
+        picked[path] = pick(ids, shape[0])
+    return picked
+
+
+def _column(table: ArrayLike) -> Array:
+    """One number a row, built from the table so that it is sharded alike."""
+    return jnp.any(jnp.asarray(table), tuple(range(1, jnp.ndim(table))))
+
+
+def _present(tree: PyTree, picked: dict[Path, Rows]) -> dict[Path, Any]:
+    return {
+        path: leaf for path, leaf in by_path(tree).items() if path in picked and not is_absent(leaf)
+    }
+
+
+def _map(f: Callable[[Rows, Any], Array], tree: PyTree, picked: dict[Path, Rows]) -> PyTree:
+    tables = _present(tree, picked).items()
+    return replace(tree, {path: f(picked[path], jnp.asarray(table)) for path, table in tables})
+
+
+def _scatter(whole: PyTree, rows: PyTree, picked: dict[Path, Rows]) -> PyTree:
+    tables = by_path(whole)
+    return replace(
+        rows,
+        {path: picked[path].put(tables[path], new) for path, new in _present(rows, picked).items()},
+    )

@@ -1,0 +1,128 @@
+"""The hyperbolic operations, held in every model to the ball's textbook formulas."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import rgeo
+from tests.cases import each, normal
+
+C = 0.7
+MODELS = {
+    "ball": rgeo.PoincareBall(C),
+    "lorentz": rgeo.Lorentz(C),
+    "stereographic": rgeo.Stereographic(-C),
+}
+X, Y, Z = normal((3, 2, 3), dtype="float64") / 4
+
+
+def add(x, y, c=C):
+    xy, xx, yy = ((a * b).sum(-1, keepdims=True) for a, b in ((x, y), (x, x), (y, y)))
+    return ((1 + 2 * c * xy + c * yy) * x + (1 - c * xx) * y) / (1 + 2 * c * xy + c**2 * xx * yy)
+
+
+def size(x):
+    return np.sqrt(C) * np.linalg.norm(x, axis=-1, keepdims=True)
+
+
+@each("m", MODELS)
+def test_operations_agree_with_the_balls_formulas(m, x64):
+    x, y, z = (m.from_model(point, "ball") for point in (X, Y, Z))
+    matrix, weights = normal((2, 3), dtype="float64"), np.array([0.2, 0.8])
+    image, gamma = X @ matrix.T, 2 / (1 - size(X) ** 2)
+    klein = (weights @ (gamma * X)) / (weights @ (gamma - 1))
+    pairs = [
+        (m.mobius_add(x, y), add(X, Y)),
+        (m.gyration(x, y, z), add(-add(X, Y), add(X, add(Y, Z)))),
+        (m.mobius_scale(x, -2.5), np.tanh(-2.5 * np.arctanh(size(X))) * X / size(X)),
+        (
+            m.mobius_matvec(x, matrix),
+            np.tanh(size(image) / size(X) * np.arctanh(size(X))) * image / size(image),
+        ),
+        (m.midpoint(x, weights), klein / (1 + np.sqrt(1 - size(klein) ** 2))),
+        (m.exp_origin(m.log_origin(x)), X),
+    ]
+    for found, expected in pairs:
+        np.testing.assert_allclose(m.to_model(found, "ball"), expected, atol=1e-14)
+    np.testing.assert_allclose(m.dist_origin(x), 2 * np.arctanh(size(X)[:, 0]) / np.sqrt(C))
+
+
+@each("m", MODELS)
+def test_hyperplane_dist_matches_the_formula_of_hyperbolic_networks(m, x64):
+    point, direction = jax.jvp(lambda p: m.from_model(p, "ball"), (Y,), (Z,))
+    w = add(-Y, X)
+    sinh = 2 * C * (w * Z).sum(-1, keepdims=True) / ((1 - size(w) ** 2) * size(Z))
+    found = m.hyperplane_dist(m.from_model(X, "ball"), point, direction)
+    np.testing.assert_allclose(found, np.arcsinh(sinh[:, 0]) / np.sqrt(C), rtol=1e-12)
+
+
+@each("m", MODELS)
+def test_maps_between_models(m, x64):
+    x, gap = m.from_model(X, "ball"), 1 - size(X) ** 2
+    expected = {
+        "klein": 2 * X / (2 - gap),
+        "lorentz": np.hstack([(2 - gap) / np.sqrt(C), 2 * X]) / gap,
+    }
+    for model, there in expected.items():
+        np.testing.assert_allclose(m.to_model(x, model), there, rtol=1e-13)
+        np.testing.assert_allclose(m.from_model(there, model), x, rtol=1e-13)
+    with pytest.raises(ValueError, match="'klein'"):
+        m.to_model(x, "disk")
+
+
+@each("m", MODELS)
+def test_gradients_are_finite_at_the_origin_and_in_the_curvature(m):
+    def total(m, x, matrix):
+        parts = m.mobius_matvec(x, matrix), m.gyration(x, x, x), m.mobius_add(x, x), m.midpoint(x)
+        return sum(part.sum() for part in parts) + m.hyperplane_dist(x, x, 0 * x).sum()
+
+    gradients = jax.jit(jax.grad(total, (0, 1, 2)))(
+        m, m.from_model(0 * X, "ball"), jnp.zeros((3, 3))
+    )
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
+
+
+@each("m", MODELS)
+def test_the_float32_midpoint_of_far_points_is_halfway(m):
+    ray = m.log_origin(m.from_model(np.array([0.5, 0], "float32"), "ball"))
+    points = m.exp_origin(
+        np.array([[10], [11]], "float32") * (ray / m.dist_origin(m.exp_origin(ray)))[None]
+    )
+    np.testing.assert_allclose(m.dist_origin(m.midpoint(points)), 10.5, atol=1e-2)
+
+
+def test_mobius_addition_holds_for_positive_curvature(x64):
+    np.testing.assert_allclose(rgeo.Stereographic(2.0).mobius_add(X, Y), add(X, Y, -2.0))
+
+
+@pytest.mark.parametrize(
+    "model", [rgeo.PoincareBall, rgeo.Lorentz, lambda c: rgeo.Stereographic(-c)]
+)
+def test_curvature_is_learned_together_with_the_points(model):
+    truth = model(2.0)
+    points = truth.from_model(rgeo.PoincareBall(2.0).exp_origin(normal((12, 2)) / 2), "ball")
+    target = truth.dist(points[:, None], points[None])
+
+    def manifolds(params):
+        return {"c": rgeo.Positive(), "x": model(params["c"])}
+
+    def loss(params):
+        x = params["x"]
+        return jnp.mean((model(params["c"]).dist(x[:, None], x[None]) - target) ** 2)
+
+    params = {"c": jnp.array(1.0), "x": model(1.0).project(points)}
+    tx = rgeo.adam(optax.cosine_decay_schedule(0.03, 2000), manifolds(params))
+
+    def step(carry, _):
+        params, state = carry
+        updates, state = tx.update(
+            jax.grad(loss)(params), state, params, manifolds=manifolds(params)
+        )
+        params = rgeo.apply_updates(params, updates, manifolds(params))
+        return (rgeo.project(params, manifolds(params)), state), None
+
+    (params, _), _ = jax.lax.scan(step, (params, tx.init(params)), length=2000)
+    rgeo.check(params, manifolds(params))
+    np.testing.assert_allclose(params["c"], 2, rtol=1e-2)

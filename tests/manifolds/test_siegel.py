@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+
+import rgeo
+
+
+def test_the_smallest_disk_is_the_poincare_disk():
+    found = rgeo.SiegelDisk().dist([[0.3 + 0.1j]], [[-0.2 + 0.7j]])
+    np.testing.assert_allclose(found, rgeo.PoincareBall().dist((0.3, 0.1), (-0.2, 0.7)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("m", [rgeo.SiegelDisk(), rgeo.SiegelUpperHalf()])
+def test_real_leaves_and_points_outside_are_refused(m):
+    with pytest.raises(ValueError, match="complex64"):
+        rgeo.check(np.zeros((2, 2)), m)
+    with pytest.raises(ValueError, match="off Siegel"):
+        rgeo.check(-1.5j * np.eye(2), m)
