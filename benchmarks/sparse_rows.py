@@ -16,6 +16,7 @@ import rgeo
 from benchmarks.timing import Contender, race, ratio, table
 
 TABLES, WIDTH, TOUCHED, BATCHES = (100_000, 10_000_000), 32, 1000, 256
+STEPS = 16  # Between waits, as in a training loop, which does not wait after each.
 BALL = rgeo.PoincareBall()
 
 
@@ -31,7 +32,10 @@ def report(rounds: int, rate: float) -> str:
     rows = [
         [
             f"{size:,}×{WIDTH}",
-            *(f"{1e3 * np.median(seconds[f'{side} {size}']):.2f}" for side in ("rgeo", "geoopt")),
+            *(
+                f"{1e3 / STEPS * np.median(seconds[f'{side} {size}']):.2f}"
+                for side in ("rgeo", "geoopt")
+            ),
             ratio(seconds[f"geoopt {size}"], seconds[f"rgeo {size}"]),
             ratio(seconds[f"rgeo {size}"], seconds[f"rgeo {TABLES[0]}"]),
             f"{temporaries[size] / 1e6:.2f}",
@@ -62,7 +66,9 @@ def _rgeo_contender(
     compiled: Any = jax.jit(step, donate_argnums=(0, 1)).lower(*carry, next(ids), given).compile()
 
     def run() -> None:
-        carry[:] = jax.block_until_ready(compiled(*carry, next(ids), given))
+        for _ in range(STEPS):
+            carry[:] = compiled(*carry, next(ids), given)
+        jax.block_until_ready(carry)
 
     return Contender(
         run, lambda: rgeo.check(carry[0], BALL)
@@ -77,9 +83,10 @@ def _geoopt_contender(size: int, batches: np.ndarray, grads: np.ndarray, rate: f
     ids, given = itertools.cycle(torch.from_numpy(batches)[:, None]), torch.from_numpy(grads)
 
     def run() -> None:
-        points.grad = torch.sparse_coo_tensor(
-            next(ids), given, points.shape, check_invariants=False
-        )
-        optimizer.step()
+        for _ in range(STEPS):
+            points.grad = torch.sparse_coo_tensor(
+                next(ids), given, points.shape, check_invariants=False
+            )
+            optimizer.step()
 
     return Contender(run, lambda: rgeo.check(points.detach().numpy(), BALL))

@@ -87,6 +87,14 @@ OPTIMIZERS = {
     "nesterov": functools.partial(rgeo.sgd, momentum=0.8, nesterov=True),
     "adam": rgeo.adam,
     "amsgrad": functools.partial(rgeo.adam, amsgrad=True),
+    "nadam": rgeo.nadam,
+    "adamw": rgeo.adamw,
+    "adamax": rgeo.adamax,
+    "adagrad": rgeo.adagrad,
+    "decayed-adagrad": rgeo.decayed_adagrad,
+    "adadelta": functools.partial(rgeo.adadelta, eps=0.1),
+    "rmsprop": rgeo.rmsprop,
+    "centred-rmsprop": functools.partial(rgeo.rmsprop, centered=True, momentum=0.5),
 }
 
 

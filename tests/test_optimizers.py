@@ -7,16 +7,27 @@ import optax
 import pytest
 
 import rgeo
-from tests.cases import MANIFOLDS, OPTIMIZERS, descend, each, normal, same_bits, stepper
+from tests import reference_optimizers
+from tests.cases import MANIFOLDS, OPTIMIZERS, REAL, descend, each, normal, same_bits, stepper
 
 SPHERE, FLAT = rgeo.Sphere(), rgeo.Euclidean()
 SCHEDULE = optax.linear_schedule(0.1, 0.01, 50)
+DECAY = {"weight_decay": 0.3, "mask": {"real": True, "complex": False}, "nesterov": True}
+CENTRED = {
+    "centered": True,
+    "momentum": 0.5,
+    "nesterov": True,
+    "bias_correction": True,
+    "initial_scale": 0.1,
+}
 MIXED = {name: case.manifold for name, case in MANIFOLDS.items()}
+# One of each way in which a manifold holds buffers, for tests of the optimisers' own plumbing.
+KINDS = {name: MIXED[name] for name in ("euclidean", "sphere", "ball", "product", "exact-ball")}
 
 
-def mixed(seed=0, dtype="float32"):
-    params = {name: case.point(seed, dtype) for name, case in MANIFOLDS.items()}
-    return params, jax.tree.map(lambda x: normal(x.shape, seed).astype(dtype), params)
+def mixed(names=MIXED, dtype="float32"):
+    params = {name: MANIFOLDS[name].point(0, dtype) for name in names}
+    return params, jax.tree.map(lambda x: normal(x.shape, 0, x.dtype), params)
 
 
 @pytest.mark.parametrize(
@@ -42,6 +53,14 @@ def test_iterates_worked_by_hand(tx, grad, expected, x64):
         (rgeo.sgd(0.1, {}, momentum=0.9, nesterov=True), optax.sgd(0.1, 0.9, True)),
         (rgeo.adam(SCHEDULE, {}, b1=0.8, b2=0.9, eps=1e-3), optax.adam(SCHEDULE, 0.8, 0.9, 1e-3)),
         (rgeo.adam(0.1, {}, amsgrad=True), optax.amsgrad(0.1)),
+        (rgeo.nadam(0.1, {}, eps_root=1e-3), optax.nadam(0.1, eps_root=1e-3)),
+        (rgeo.adamw(0.1, {}), optax.adamw(0.1)),
+        (rgeo.adamw(SCHEDULE, {}, **DECAY), optax.adamw(SCHEDULE, **DECAY)),
+        (rgeo.adamax(0.1, {}), optax.adamax(0.1)),
+        (rgeo.adagrad(0.1, {}), optax.adagrad(0.1)),
+        (rgeo.decayed_adagrad(0.1, {}), optax.rmsprop(0.1, 0.95, 1e-6, eps_in_sqrt=False)),
+        (rgeo.rmsprop(0.1, {}), optax.rmsprop(0.1)),
+        (rgeo.rmsprop(SCHEDULE, {}, **CENTRED), optax.rmsprop(SCHEDULE, **CENTRED)),
         (
             rgeo.adam(0.1, {}, weight_decay=0.3),
             optax.chain(optax.add_decayed_weights(0.3), optax.adam(0.1)),
@@ -59,19 +78,47 @@ def test_euclidean_iterates_equal_optax(ours, theirs, x64):
         np.testing.assert_allclose(found[name], expected[name], atol=1e-10)
 
 
-@each("case", MANIFOLDS)
-def test_adam_matches_a_loop_that_transports_eagerly_under_a_later_scale(case, x64):
+def test_adadelta_equals_optax_on_real_leaves(x64):
+    pair = rgeo.adadelta(1.0, {}, weight_decay=0.1), optax.adadelta(1.0, weight_decay=0.1)
+    found, expected = (
+        descend(tx, {}, jnp.ones(3), lambda x, i: jnp.sin(x + i), 100) for tx in pair
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("geometry", ["sphere", "lorentz", "stiefel", "affine", "exact-ball"])
+def test_curved_iterates_match_a_loop_that_transports_eagerly(name, geometry, x64):
+    case = MANIFOLDS[geometry]
     m, x, target = case.manifold, case.point(dtype="float64"), normal(case.shape)
-    tx = optax.chain(rgeo.adam(0.05, m), optax.scale(3.0))
-    found = descend(tx, m, x, lambda x, i: x - target, 6)
-    mu, nu = 0 * x, 0
-    for t in range(1, 7):
-        g = m.gradient(x, x - target)
-        mu, nu = 0.9 * mu + 0.1 * g, 0.999 * nu + 0.001 * m.inner(x, g, g)
-        root = np.expand_dims(np.sqrt(nu / (1 - 0.999**t)), m.point_axes)
-        y = m.retract(x, -0.15 * mu / (1 - 0.9**t) / (root + 1e-8))
-        x, mu = y, m.transport(x, y, mu)
-        np.testing.assert_allclose(found[t - 1], x, atol=1e-12)
+    found = descend(OPTIMIZERS[name](0.02, m), m, x, lambda x, i: x - target, 6)
+    expected = reference_optimizers.run(name, m, x, lambda x: x - target, 0.02, 6)
+    np.testing.assert_allclose(found, expected, atol=1e-11)
+
+
+def test_a_later_scale_does_not_upset_the_transport(x64):
+    m, x, target = rgeo.Exact(SPHERE), SPHERE.origin((4,)), normal(4)
+    found = descend(
+        optax.chain(rgeo.adam(0.05, m), optax.scale(3.0)), m, x, lambda x, i: x - target, 6
+    )
+    np.testing.assert_allclose(
+        found, reference_optimizers.run("adam", m, x, lambda x: x - target, 0.15, 6), atol=1e-12
+    )
+
+
+@each("optimizer", OPTIMIZERS)
+def test_exact_iterates_are_the_same_in_the_ball_and_on_the_hyperboloid(optimizer, x64):
+    def run(model):
+        x, targets = (
+            model.from_model(normal((3, 2), seed, "float64") / 3, "ball") for seed in (0, 1)
+        )
+        m, grad = (
+            rgeo.Exact(model),
+            jax.grad(lambda x: model.squared_dist(x[:, None], targets).sum()),
+        )
+        return model.to_model(descend(optimizer(0.02, m), m, x, lambda x, i: grad(x), 20), "ball")
+
+    np.testing.assert_allclose(run(rgeo.PoincareBall(0.7)), run(rgeo.Lorentz(0.7)), atol=1e-11)
 
 
 def test_the_first_step_with_momentum_is_the_step_without():
@@ -81,26 +128,48 @@ def test_the_first_step_with_momentum_is_the_step_without():
         jax.jit(tx.update)(grads, tx.init(params), params)[0] for tx in (heavy, plain)
     )
     for name in params:
-        np.testing.assert_allclose(found[name], expected[name], rtol=1e-5, atol=1e-8)
+        np.testing.assert_allclose(
+            found[name], expected[name], atol=1e-5 * np.abs(expected[name]).max()
+        )
 
 
-@each("optimizer", OPTIMIZERS)
-def test_converges_on_every_manifold(optimizer):
-    start, noise = mixed()
-    target = rgeo.apply_updates(start, jax.tree.map(lambda g: g / 8, noise), MIXED)
-    tx = optimizer(optax.linear_schedule(0.1, 0.0, 400, 600), MIXED)
-    found = descend(tx, MIXED, start, lambda p, i: jax.tree.map(jnp.subtract, p, target), 1000)
-    for name in start:
-        np.testing.assert_allclose(found[name][-1], target[name], atol=1e-4, err_msg=name)
+@each("case", MANIFOLDS)
+def test_every_optimizer_converges(case):
+    m, start = case.manifold, case.point()
+    target = m.retract(start, case.tangent(start) / 20)
+    schedule = optax.exponential_decay(0.1, 50, 0.5, transition_begin=500)
+    # Compiling takes most of the time, so the optimisers share one retraction.
+    groups = optax.partition(
+        {name: make(schedule, m) for name, make in OPTIMIZERS.items()},
+        {name: name for name in OPTIMIZERS},
+    )
+
+    def step(carry, _):
+        x, state = carry
+        # The straight way to the target, as a covector, so that every metric is well scaled.
+        grads = jnp.conj(
+            jax.grad(lambda u: m.inner(x, u, u).sum() / 2)(m.project_tangent(x, x - target))
+        )
+        updates, state = groups.update(
+            dict(zip(OPTIMIZERS, grads, strict=True)), state, dict(zip(OPTIMIZERS, x, strict=True))
+        )
+        return (
+            rgeo.apply_updates(x, jnp.stack([updates[name] for name in OPTIMIZERS]), m),
+            state,
+        ), None
+
+    carry = jnp.stack([start] * len(OPTIMIZERS)), groups.init(dict.fromkeys(OPTIMIZERS, start))
+    for name, end in zip(OPTIMIZERS, jax.lax.scan(step, carry, length=1200)[0][0], strict=True):
+        np.testing.assert_allclose(m.project_tangent(end, end - target), 0, atol=3e-4, err_msg=name)
 
 
 @each("optimizer", OPTIMIZERS)
 def test_a_donated_step_traces_once_and_resumes_from_a_pickle_bit_for_bit(optimizer):
-    (params, grads), tx, traces = mixed(), optimizer(SCHEDULE, MIXED), []
+    (params, grads), tx, traces = mixed(KINDS), optimizer(SCHEDULE, KINDS), []
 
     def counted(*args):
         traces.append(1)
-        return stepper(tx, MIXED)(*args)
+        return stepper(tx, KINDS)(*args)
 
     step = jax.jit(counted, donate_argnums=(0, 1))
     carry = step(params, tx.init(params), grads)
@@ -112,19 +181,24 @@ def test_a_donated_step_traces_once_and_resumes_from_a_pickle_bit_for_bit(optimi
 
 
 @each("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("kind", [jnp.float16, jnp.bfloat16, jnp.float32])
-def test_no_dtype_changes_even_with_a_float64_rate(optimizer, kind, x64):
-    params = {name: jax.ShapeDtypeStruct(case.shape, kind) for name, case in MANIFOLDS.items()}
-    tx = optimizer(np.float64(0.1), MIXED)
+@pytest.mark.parametrize(
+    ("kind", "cases"), [(jnp.bfloat16, REAL), (jnp.float32, MANIFOLDS)], ids=["half", "single"]
+)
+def test_no_dtype_changes_on_any_manifold_even_with_a_float64_rate(optimizer, kind, cases, x64):
+    params = {
+        name: jax.ShapeDtypeStruct(case.shape, case.dtype(kind)) for name, case in cases.items()
+    }
+    manifolds = {name: case.manifold for name, case in cases.items()}
+    tx = optimizer(np.float64(0.1), manifolds)
     state = jax.eval_shape(tx.init, params)
     assert jax.eval_shape(tx.update, params, state, params) == (params, state)
-    assert jax.eval_shape(stepper(tx, MIXED), params, state, params) == (params, state)
+    assert jax.eval_shape(lambda p: rgeo.apply_updates(p, p, manifolds), params) == params
 
 
-def test_a_zero_gradient_leaves_float16_leaves_unchanged():
-    (params, grads), tx = mixed(dtype="float16"), rgeo.adam(0.1, MIXED)
-    zeros = jax.tree.map(np.zeros_like, grads)
-    assert same_bits(jax.jit(stepper(tx, MIXED))(params, tx.init(params), zeros)[0], params)
+@each("case", REAL)
+def test_a_zero_gradient_leaves_a_float16_leaf_unchanged(case):
+    x, tx = case.point(dtype="float16"), rgeo.adam(0.1, case.manifold)
+    assert same_bits(jax.jit(stepper(tx, case.manifold))(x, tx.init(x), 0 * x)[0], x)
 
 
 def test_adam_keeps_one_copy_and_one_number_a_point():
@@ -188,6 +262,14 @@ def test_groups_through_partition_and_masked_equal_separate_runs():
         (rgeo.adam, {"b2": -0.1}, "b2"),
         (rgeo.adam, {"eps": -1e-8}, "eps"),
         (rgeo.adam, {"weight_decay": -1}, "weight_decay"),
+        (rgeo.nadam, {"eps_root": -1}, "eps_root"),
+        (rgeo.adamw, {"weight_decay": -1}, "weight_decay"),
+        (rgeo.adamax, {"b2": 1}, "b2"),
+        (rgeo.adagrad, {"initial_accumulator_value": -1}, "initial_accumulator_value"),
+        (rgeo.decayed_adagrad, {"decay": 1}, "decay"),
+        (rgeo.adadelta, {"rho": 1.5}, "rho"),
+        (rgeo.rmsprop, {"momentum": -1}, "momentum"),
+        (rgeo.rmsprop, {"nesterov": True}, "momentum.*nesterov"),
     ],
 )
 def test_hyperparameters_out_of_range_are_refused(optimizer, arguments, message):

@@ -1,6 +1,7 @@
 """Functions of matrices whose derivatives are right at repeated eigenvalues."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from rgeo._numerics import series
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, extreme
 from rgeo._numerics.guards import largest
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -33,6 +34,13 @@ class Spectrum(NamedTuple):
 
 def spectrum(s: Array) -> Spectrum:
     return Spectrum(*jnp.linalg.eigh(lax.stop_gradient(s)))
+
+
+def exp_symmetric(s: Array) -> Array:
+    """The exponential of a symmetric matrix, which is scaled down if that would overflow."""
+    values, vectors = spectrum(s)
+    fit = jnp.minimum(1, math.log(extreme(s, 13 / 16)) / largest(values, (-1,)))
+    return exp_from(s * fit[..., None], Spectrum(values * fit, vectors))
 
 
 @jax.custom_jvp

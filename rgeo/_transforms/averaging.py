@@ -88,7 +88,6 @@ def window_average(
     require_non_negative(average_window=average_window)
     for name, value in {"min_window": min_window, "max_window": max_window}.items():
         require(name, value, lambda n: n >= 1, "1 or more")
-    require("max_window - min_window", max_window - min_window, lambda n: n >= 0, "0 or more")
 
     def init(x: Array) -> tuple[Array, ...]:
         return no_steps(), no_steps(), no_steps(), jnp.copy(x), jnp.copy(x)

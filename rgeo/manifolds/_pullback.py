@@ -1,7 +1,6 @@
 """A base class for manifolds that are a simpler one in other coordinates."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 
 import jax
@@ -63,10 +62,6 @@ class Pullback(Manifold):
 
     def _step(self, move: Callable[[Array, Array], Array], x: Array, u: Array) -> Array:
         start = self.project(x)  # The chart is undefined beyond the edge.
-        frame = self.to_frame(start, self._limit(start, u, self._longest_step(x)))
+        frame = self.to_frame(start, self._limit(start, u, extreme(x, 3 / 8)))
         y = self.project(self._unchart(move(self._chart(start), frame)))
         return keep_if_zero(u, x, y, self.point_axes)
-
-    def _longest_step(self, x: Array) -> float:
-        """A length whose exponential can be multiplied by any point."""
-        return math.log(extreme(x, 7 / 32))

@@ -241,7 +241,7 @@ class Manifold(Value):
     def _require_square(self, shape: Shape) -> None:
         if shape[-2] != shape[-1]:
             raise ValueError(
-                f"{self._name} needs square matrices in the last two axes, but the shape is {shape}."
+                f"{self._name} needs the last two axes to be square, but the shape is {shape}."
             )
 
     def _limit(self, x: Array, u: Array, longest: Array | float) -> Array:

@@ -80,11 +80,14 @@ class _Siegel(Manifold):
         return _congruence(self._height(x), egrad)
 
     def retract(self, x: Array, u: Array) -> Array:
-        half = self._half_step(x, u)
+        half = self.to_frame(x, self._limit(x, u, epsilon(x) ** -0.25)) / 2
         return self._land(x, u, half / jnp.sqrt(1 + dot(half, half, MATRIX)))
 
     def exp(self, x: Array, u: Array) -> Array:
-        half = self._half_step(x, u)
+        half = self.to_frame(x, self._limit(x, u, 1 / epsilon(x))) / 2
+        # The step is cut where a component's tanh would round to 1, which is the edge.
+        top = jnp.linalg.norm(lax.stop_gradient(half), 2, MATRIX, keepdims=True)
+        half = half * jnp.minimum(1, -math.log(8 * epsilon(x)) / 2 / top)
         return self._land(x, u, matmul(of_gram(series.tanh_over, half), half))
 
     def log(self, x: Array, y: Array) -> Array:
@@ -117,10 +120,6 @@ class _Siegel(Manifold):
         """A matrix whose singular values are sinh(d/2)."""
         first, second = (cholesky_pair(self._height(point))[1] for point in (x, y))
         return matmul(first, y - x, second.mT) / 2
-
-    def _half_step(self, x: Array, u: Array) -> Array:
-        """Cut where tanh would round to 1, which is the edge."""
-        return self.to_frame(x, self._limit(x, u, -math.log(16 * epsilon(x)))) / 2
 
     def _land(self, x: Array, u: Array, z: Array) -> Array:
         """Ends a step at `z`, seen from `x`. From beyond the edge, the step is added."""

@@ -63,9 +63,6 @@ class Simplex(Pullback):
     def _unchart(self, z: Array) -> Array:
         return z**2 / 4
 
-    def _longest_step(self, x: Array) -> float:
-        return 1 / epsilon(x)
-
 
 def make_positive(x: Array, axes: Axes) -> Array:
     """A multiple of `x` that is safe to sum, with every entry safe to divide by."""

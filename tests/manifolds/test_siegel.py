@@ -15,3 +15,8 @@ def test_real_leaves_and_points_outside_are_refused(m):
         rgeo.check(np.zeros((2, 2)), m)
     with pytest.raises(ValueError, match="off Siegel"):
         rgeo.check(-1.5j * np.eye(2), m)
+
+
+def test_a_step_that_is_long_only_in_sum_is_not_cut():
+    x = 1j * np.eye(16, dtype="complex64")
+    np.testing.assert_allclose(rgeo.SiegelUpperHalf().exp(x, 4 * x), np.exp(4) * x, rtol=2e-5)

@@ -49,3 +49,9 @@ def test_descent_towards_the_edge_or_infinity_never_leaves(sign, steps):
 def test_an_unknown_metric_lists_the_known_ones():
     with pytest.raises(ValueError, match="'bures_wasserstein'"):
         rgeo.SPD("aim")
+
+
+@pytest.mark.parametrize("metric", ["affine", "log_euclidean", "log_cholesky"])
+def test_a_long_step_that_float32_can_hold_is_not_cut(metric):
+    eye = np.eye(5, dtype="float32")
+    np.testing.assert_allclose(rgeo.SPD(metric).exp(eye, 40 * eye), np.exp(40) * eye, rtol=2e-5)

@@ -17,7 +17,7 @@ from rgeo._numerics.linalg import (
     matmul,
     symmetric,
 )
-from rgeo._numerics.matrix_functions import Spectrum, exp_from, spectrum
+from rgeo._numerics.matrix_functions import Spectrum, exp_from, exp_symmetric
 from rgeo._numerics.sums import dot
 from rgeo.manifolds.spd.cone import Cone
 
@@ -38,9 +38,8 @@ class Affine(Cone):
         return symmetric(matmul(matmul(x, ehvp) + matmul(u, symmetric(egrad)), x)) / self.weight
 
     def exp(self, x: Array, u: Array) -> Array:
-        longest = math.sqrt(self.weight) * math.log(extreme(x, 7 / 32))
-        s = _whiten(x, self._limit(x, u, longest))
-        return self._land(x, u, _colour(x, exp_from(s, spectrum(s))))
+        s = _whiten(x, self._limit(x, u, extreme(x, 3 / 8)))
+        return self._land(x, u, _colour(x, exp_symmetric(s)))
 
     def log(self, x: Array, y: Array) -> Array:
         return _colour(x, log_ratio(x, y)[0])

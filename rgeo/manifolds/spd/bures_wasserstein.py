@@ -28,7 +28,7 @@ class BuresWasserstein(Cone):
 
     def exp(self, x: Array, u: Array) -> Array:
         push = solve_lyapunov(x, curb(u, extreme(x, 3 / 4), MATRIX))
-        stretch = identity_like(x) + curb(push, extreme(x, 3 / 32), MATRIX)
+        stretch = identity_like(x) + curb(push, extreme(x, 3 / 8), MATRIX)
         return self._land(x, u, matmul(stretch, x, adjoint(stretch)))
 
     def log(self, x: Array, y: Array) -> Array:

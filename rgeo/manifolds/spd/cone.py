@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from rgeo._numerics.definite import is_definite, make_definite, stretch
 from rgeo._numerics.guards import curb, keep_if_zero, largest
 from rgeo._numerics.linalg import MATRIX, cholesky_pair, identity_like, symmetric
-from rgeo._numerics.matrix_functions import exp_from, spectrum
+from rgeo._numerics.matrix_functions import exp_symmetric
 from rgeo._numerics.sums import Axes
 from rgeo.manifolds.base import Manifold, Shape
 
@@ -46,7 +46,7 @@ class Cone(Manifold):
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Exponentials of symmetric Gaussian matrices with eigenvalues in about (-1, 1)."""
         s = symmetric(jax.random.normal(key, shape, dtype)) / (2 * shape[-1]) ** 0.5
-        return symmetric(exp_from(s, spectrum(s)))
+        return symmetric(exp_symmetric(s))
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         return jnp.broadcast_to(identity_like(jnp.zeros(shape, dtype)), shape)
@@ -68,8 +68,8 @@ class Cone(Manifold):
         return make_definite(x, float(info.eps))
 
     def _land(self, x: Array, u: Array, y: Array) -> Array:
-        """Ends a step at `y`. From beyond the edge, where `y` is NaN, the step is added."""
-        y = jnp.where(jnp.any(jnp.isnan(y), MATRIX, keepdims=True), x + u, y)
+        """Ends a step at `y`. Where that overflows, or `x` is outside, the step is added."""
+        y = jnp.where(jnp.all(jnp.isfinite(y), MATRIX, keepdims=True), y, x + u)
         return keep_if_zero(u, x, make_definite(y), MATRIX)
 
 

@@ -1,11 +1,14 @@
 """The metrics under which positive-definite matrices are flat."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array
 
 from rgeo._numerics import definite
+from rgeo._numerics.dtypes import extreme
 from rgeo._numerics.linalg import adjoint, diagonal, from_diagonal, matmul, symmetric
-from rgeo._numerics.matrix_functions import exp_from, spectrum
+from rgeo._numerics.matrix_functions import exp_symmetric
 from rgeo.manifolds._pullback import Pullback
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.euclidean import Euclidean
@@ -30,7 +33,7 @@ class LogEuclidean(_Flat):
         return definite.log(x)
 
     def _unchart(self, z: Array) -> Array:
-        return exp_from(symmetric(z), spectrum(z))
+        return exp_symmetric(symmetric(z))
 
 
 class LogCholesky(_Flat):
@@ -43,5 +46,6 @@ class LogCholesky(_Flat):
         return jnp.tril(factor, -1) + from_diagonal(jnp.log(diagonal(factor)))
 
     def _unchart(self, z: Array) -> Array:
-        factor = jnp.tril(z, -1) + from_diagonal(jnp.exp(diagonal(z)))
+        most = math.log(extreme(z, 13 / 32))
+        factor = jnp.tril(z, -1) + from_diagonal(jnp.exp(jnp.clip(diagonal(z), -most, most)))
         return matmul(factor, adjoint(factor))
