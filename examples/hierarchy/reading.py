@@ -13,6 +13,7 @@ _CHILD = (
     *("node", "id", "name", "item", "term", "category"),
 )
 _PARENT = ("parent", "hypernym", "superclass", "supercategory", "ancestor", "id2", "target", "to")
+_NO_PARENT = ("null", "none", "n/a", "nan", "\\n")
 _MOST_TITLE_ROWS = 10
 
 
@@ -42,11 +43,16 @@ def read_links(path: Path, header: bool | None = None) -> tuple[list[Link], list
     if any(len(row.cells) > 2 for row in body):
         notes.append(f"only columns {layout.child + 1} and {layout.parent + 1} were used")
 
+    blanks = {link.parent for link in links if link.parent.lower() in _NO_PARENT}
+    for blank in sorted(blanks - {link.child for link in links}):
+        notes.append(f"the parent {blank!r} was taken to mean that there is none")
+        links = [link._replace(parent="") if link.parent == blank else link for link in links]
+
     # Many tables list the root with a blank parent. Any other lone name is a slip.
     full = [link for link in links if link.parent]
     roots = {link.parent for link in full} - {link.child for link in full}
     for row, link in zip(body, links, strict=True):
-        if not link.parent and not (row.padded and link.child in roots):
+        if not link.parent and not ((row.padded or len(row.cells) > 1) and link.child in roots):
             raise HierarchyError(
                 f"line {link.line} is a short row: {link.child!r} has no parent. Each row needs "
                 "a child and its parent, separated by a tab, a comma or a semicolon."
@@ -69,20 +75,20 @@ def _find_layout(rows: list[Row], has_header: bool, notes: list[str]) -> Layout:
         if len(row.cells) > 1 and not _stands_alone(row.cells, row, rows):
             break
     first = rows[0]
-    if has_header:
-        return Layout(0)
     # Titles in other words look like a link that touches nothing else.
-    if (
-        len(first.cells) > 1
-        and _stands_alone(first.cells[:2], first, rows)
-        and _is_one_piece(rows[1:])
-    ):
+    alone = len(first.cells) > 1 and _stands_alone(first.cells[:2], first, rows)
+    if not (has_header or (alone and _is_one_piece(rows[1:]))):
+        return Layout()
+    titles = [cell.lower() for cell in [*first.cells, ""][:2]]
+    swapped = ("parent" in titles[0] or "child" in titles[1]) and "child" not in titles[0]
+    layout = Layout(0, 1, 0) if swapped else Layout(0)
+    if not has_header:
         notes.append(
-            f"line {first.line} ({', '.join(first.cells)}) was taken for a header, as its names "
-            "appear nowhere else; pass --no-header if it is a link"
+            f"line {first.line} was taken for a header, with the children under "
+            f"{first.cells[layout.child]!r}, as its names appear nowhere else; pass --no-header "
+            "if it is a link"
         )
-        return Layout(0)
-    return Layout()
+    return layout
 
 
 def _titled_columns(cells: list[str]) -> tuple[int, int] | None:

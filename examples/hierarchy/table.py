@@ -36,7 +36,9 @@ def read_rows(path: Path, notes: list[str]) -> list[Row]:
     # Blanking a line, where deleting it would do, keeps the line numbers true.
     text = re.sub(r"\r\n?", "\n", text).replace("\ufeff", "").rstrip("\x1a")
     text = re.sub(r'\A"?sep=."?$', "", text, flags=re.MULTILINE)
-    text = re.sub(r"^#(?: [^\t\n]*|[^\t;,\n]*)$", "", text, flags=re.MULTILINE)
+    text, comments = re.subn(r"^#(?: [^\t\n]*|[^\t;,\n]*)$", "", text, flags=re.MULTILINE)
+    if comments:
+        notes.append(f"{comments} line(s) that start with # were skipped; quote a name like that")
     sample = "\n".join(line for line in text.split("\n", 2000)[:2000] if line)
     delimiter = max(_DELIMITERS, key=lambda d: sum(len(row.cells) > 1 for row in _rows(sample, d)))
     return _rows(text, delimiter)

@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 from rgeo._numerics.arguments import require
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo.manifolds._conventions import as_inexact
-from rgeo.manifolds._weights import weighted_set
+from rgeo.manifolds._conventions import as_inexact, rounded
+from rgeo.manifolds._weights import heaviest, weighted_set
 from rgeo.manifolds.base import Manifold
 
 # Halving the step this many times without a gain means that only rounding is left.
@@ -43,9 +43,7 @@ def frechet_mean(
     given = as_inexact(points)
     points, weights, axis = weighted_set(manifold, given, weights)
     mean = jnp.squeeze(_compiled(axis, max_steps, _Problem(manifold, points, weights)), axis)
-    return (mean if mean.dtype == given.dtype else manifold.inset(mean, given.dtype)).astype(
-        given.dtype
-    )
+    return rounded(manifold, mean, given.dtype)
 
 
 class _Problem(NamedTuple):
@@ -101,8 +99,7 @@ def _mean(axis: int, max_steps: int, problem: _Problem) -> Array:
             s.steps + 1,
         )
 
-    heaviest = spread(jnp.argmax(problem.weights, -1, keepdims=True))
-    x = jnp.take_along_axis(problem.points, heaviest, axis)
+    x = heaviest(*problem, axis)
     pull, value = problem.pull(axis, x)
     start = _Search(
         x, pull, value, jnp.ones_like(value), jnp.zeros_like(value, int), jnp.zeros((), int)
@@ -123,17 +120,29 @@ def _mean_jvp(
         point = problem.manifold.project(x)
         return point, m.project_tangent(x, problem.pull(axis, point)[0])
 
+    # Off the tangent space the operator is the identity, so that it has an inverse.
     def resistance(u: Array) -> Array:
-        return -m.project_tangent(x, problem.pull(axis, x + m.project_tangent(x, u))[0])
+        tangent = m.project_tangent(x, u)
+        return u - tangent - m.project_tangent(x, problem.pull(axis, x + tangent)[0])
 
     hessian = jax.linearize(resistance, jnp.zeros_like(x))[1]
 
     def solve(_: Any, b: Array) -> Array:
-        return _conjugate_gradients(hessian, b, lambda u, v: problem.spread(m.inner(x, u, v)))
+        tangent = m.project_tangent(x, b)
+        return (
+            b
+            - tangent
+            + _conjugate_gradients(hessian, tangent, lambda u, v: problem.spread(m.inner(x, u, v)))
+        )
 
     def transpose_solve(_: Any, covector: Array) -> Array:
         u = solve(None, m.gradient(x, jnp.conj(covector)))
-        return jax.grad(lambda v: m.inner(x, u, m.project_tangent(x, v)).sum())(u)
+
+        def form(v: Array) -> Array:
+            tangent = m.project_tangent(x, v)
+            return m.inner(x, u, tangent).sum() + jnp.sum(covector * (v - tangent)).real
+
+        return jax.grad(form)(jnp.zeros_like(u))
 
     shift, push = jax.jvp(held, primals, tangents)[1]
     return x, shift + lax.custom_linear_solve(hessian, push, solve, transpose_solve)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo.manifolds._conventions import as_inexact
+from rgeo.manifolds._conventions import as_inexact, lift
 from rgeo.manifolds._weights import batch_axes
 from rgeo.manifolds.base import Manifold
 
@@ -44,7 +44,7 @@ def _pairwise(manifold: Manifold, x: Array, y: Array, squared: bool) -> Array:
     for points in (x, y):
         manifold.validate(points.shape, points.dtype)
         batch_axes(manifold, points.shape)
-    x, y = (lax.broadcast_to_rank(points, max(x.ndim, y.ndim)) for points in (x, y))
+    x, y = (lift(manifold, points, max(x.ndim, y.ndim)) for points in (x, y))
     axis, dist = (
         batch_axes(manifold, x.shape)[-1],
         manifold.squared_dist if squared else manifold.dist,
@@ -52,6 +52,8 @@ def _pairwise(manifold: Manifold, x: Array, y: Array, squared: bool) -> Array:
     rows = jnp.expand_dims(jnp.moveaxis(x, axis, 0), axis + 1)
     row_size = math.prod(jnp.broadcast_shapes(rows.shape[1:], y.shape))
     distances = lax.map(
-        jax.checkpoint(lambda row: dist(row, y)), rows, batch_size=max(1, _BLOCK // row_size)
+        jax.checkpoint(lambda row: dist(row, y)),
+        rows,
+        batch_size=max(1, _BLOCK // max(1, row_size)),
     )
     return jnp.moveaxis(distances, 0, -2)

@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from rgeo._numerics.arguments import require_non_negative
 from rgeo._numerics.dtypes import widen
-from rgeo.manifolds._conventions import as_inexact
+from rgeo.manifolds._conventions import as_inexact, lift, rounded
 from rgeo.manifolds.base import Manifold, Shape
 
 
@@ -19,8 +19,12 @@ def geodesic(manifold: Manifold, x: ArrayLike, y: ArrayLike, t: ArrayLike) -> Ar
         >>> rgeo.geodesic(rgeo.Sphere(), (1, 0), (0, 1), jnp.linspace(0, 1, 7)).shape
         (7, 2)
     """
-    x = as_inexact(x)
-    return manifold.exp(x, _scale(manifold, manifold.log(widen(x), as_inexact(y)), t))
+    given = as_inexact(x)
+    x, t = _line_up(manifold, widen(given), t)
+    y = as_inexact(y)
+    rank = max(x.ndim, y.ndim)
+    x, y, t = lift(manifold, x, rank), lift(manifold, y, rank), lax.broadcast_to_rank(t, rank)
+    return rounded(manifold, manifold.interpolate(x, y.astype(x.dtype), t), given.dtype)
 
 
 def wrapped_normal(
@@ -47,14 +51,15 @@ def wrapped_normal(
     """
     require_non_negative(scale=scale)
     mean = as_inexact(mean)
-    whole = _scale(manifold, mean, scale).shape
-    mean = jnp.broadcast_to(mean, whole if shape is None else shape)
-    return manifold.exp(mean, _scale(manifold, manifold.random_tangent(key, widen(mean)), scale))
+    if shape is not None:
+        mean = jnp.broadcast_to(lift(manifold, mean, max(mean.ndim, len(shape))), shape)
+    mean, scale = jnp.broadcast_arrays(*_line_up(manifold, mean, scale))
+    return manifold.exp(mean, scale * manifold.random_tangent(key, widen(mean)))
 
 
-def _scale(manifold: Manifold, u: Array, factors: ArrayLike) -> Array:
-    """Multiplies each point's vector by its number."""
-    axes, factors = manifold.axes(u.shape), jnp.asarray(factors, u.real.dtype)
-    rank = max(u.ndim, factors.ndim + len(axes))
-    factors = jnp.expand_dims(lax.broadcast_to_rank(factors, rank - len(axes)), axes)
-    return lax.broadcast_to_rank(u, rank) * factors
+def _line_up(manifold: Manifold, x: Array, numbers: ArrayLike) -> tuple[Array, Array]:
+    """Points, and one number for each, at the same rank."""
+    manifold.validate(x.shape, x.dtype)
+    axes, numbers = manifold.axes(x.shape), jnp.asarray(numbers, widen(x).real.dtype)
+    x = lift(manifold, x, max(x.ndim, numbers.ndim + len(axes)))
+    return x, jnp.expand_dims(lax.broadcast_to_rank(numbers, x.ndim - len(axes)), axes)

@@ -48,6 +48,10 @@ def as_additive(tx: optax.GradientTransformation, manifolds: Manifolds) -> Trans
     def update(
         updates: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, optax.OptState]:
+        if extra.get("indices") is not None:
+            raise ValueError(
+                "Updates of single rows cannot be added to a table. Use rgeo.sparse.apply_updates."
+            )
         leaves = current_leaves(params, manifolds, extra.get("manifolds"))
         updates, state = inner.update(updates, state, params, **extra)
         chords = {

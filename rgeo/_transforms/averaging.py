@@ -13,8 +13,9 @@ from rgeo._leaves.assignment import assign
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import require, require_decay_rate, require_non_negative
-from rgeo._transforms.buffers import no_steps, per_row
-from rgeo._transforms.leafwise import State, Transformation, current_leaves, for_leaf, leafwise
+from rgeo._transforms.buffers import no_steps
+from rgeo._transforms.leafwise import PADDING, State, Transformation, current_leaves, leafwise
+from rgeo.manifolds._conventions import rounded
 from rgeo.manifolds.base import Manifold
 
 
@@ -98,7 +99,7 @@ def window_average(
         # A little under the product, so that 0.15 * 100 is 15 however it rounds.
         share = average_window * count * (1 - 2.0**-22)
         full = (held >= min_window) & (held >= jnp.minimum(max_window, share))
-        last = jnp.where(per_row(full, x), current, state.last)
+        last = jnp.where(full, current, state.last)
         return WindowAverageState(
             count, jnp.where(full, 0, held), jnp.where(full, held, state.last_count), current, last
         )
@@ -130,11 +131,8 @@ def averaged_params(state: optax.OptState, params: PyTree, manifolds: Manifolds)
             if path not in leaves or jnp.shape(fields[-1][path]) != leaves[path].x.shape:
                 raise ValueError(f"The average of leaf {show(path)} does not fit these parameters.")
             manifold, x = leaves[path]
-            average = _read(
-                manifold, type(node)(*(for_leaf(f[path], leaves[path]) for f in fields))
-            )
-            rounded = average if average.dtype == x.dtype else manifold.inset(average, x.dtype)
-            averages[path] = rounded.astype(x.dtype)
+            average = _read(manifold, type(node)(*(jnp.asarray(f[path]) for f in fields)))
+            averages[path] = rounded(manifold, average, x.dtype)
     return replace(params, averages)
 
 
@@ -162,6 +160,11 @@ def _watch(
     def watch(
         updates: PyTree, state: State, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, State]:
+        if PADDING in extra:
+            raise ValueError(
+                "An average must see every row in every step. Chain it after "
+                "rgeo.sparse.rowwise(...), not inside it."
+            )
         leaves = current_leaves(params, manifolds, extra.get("manifolds"))
         points = replace(
             params, dict.fromkeys(by_path(params)) | {path: leaf.x for path, leaf in leaves.items()}
@@ -173,11 +176,7 @@ def _watch(
 
 @jax.jit
 def _toward(manifold: Manifold, x: Array, y: Array, share: Array) -> Array:
-    """Goes `share` of the way along the geodesic; without a `log`, along the projected chord."""
     # A learned curvature may have moved the manifold since x was stored.
-    x, share = manifold.project(x), per_row(share, x).astype(x.real.dtype)
-    try:
-        between = manifold.exp(x, share * manifold.log(x, y))
-    except NotImplementedError:
-        between = manifold.project(x + share * (y - x))
-    return jnp.where(share >= 1, y, between)
+    return jnp.where(
+        share >= 1, y, manifold.approach(manifold.project(x), y, share.astype(x.real.dtype))
+    )

@@ -13,7 +13,7 @@ from rgeo._leaves.paths import PyTree, replace
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.arguments import require_positive
 from rgeo._numerics.dtypes import widen
-from rgeo._numerics.guards import length
+from rgeo._numerics.guards import length, rescaling
 from rgeo._transforms.leafwise import Transformation, current_leaves
 
 
@@ -72,9 +72,9 @@ def _clip(
             manifold, x = leaves[path].manifold, widen(leaves[path].x)
             norms.append(manifold.norm(x, u if tangent else manifold.gradient(x, u)))
         for (path, u), norm in zip(given.items(), pool(norms) if norms else [], strict=True):
-            factors = max_norm / jnp.maximum(norm, max_norm)
-            spread = jnp.expand_dims(factors, leaves[path].manifold.axes(u.shape))
-            clipped[path] = (u * spread).astype(u.dtype)
+            norm = jnp.expand_dims(jnp.maximum(norm, max_norm), leaves[path].manifold.axes(u.shape))
+            scale = rescaling(norm, ())  # The ratio alone may underflow.
+            clipped[path] = (u * scale * (max_norm / (norm * scale))).astype(u.dtype)
         return replace(updates, clipped), state
 
     return Transformation(lambda params: optax.EmptyState(), update)

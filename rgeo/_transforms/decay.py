@@ -15,7 +15,7 @@ from rgeo._numerics.arguments import is_plain_zero, require_non_negative
 from rgeo._numerics.dtypes import widen
 from rgeo._transforms.buffers import no_steps
 from rgeo._transforms.descent import Rate, require_rate
-from rgeo._transforms.leafwise import Transformation, current_leaves
+from rgeo._transforms.leafwise import Transformation, current_leaves, without_padding
 from rgeo.manifolds.base import Manifold
 
 Mask: TypeAlias = PyTree | Callable[[PyTree], PyTree] | None
@@ -81,7 +81,9 @@ def geodesic_decay(
         rate = learning_rate(state.count) if callable(learning_rate) else learning_rate
 
         def pull(manifold: Manifold, x: Array) -> Array:
-            return manifold.decay_update(x, jnp.asarray(rate * weight_decay, x.real.dtype))
+            return manifold.decay_update(
+                x, (jnp.asarray(rate, x.real.dtype) * weight_decay).astype(x.real.dtype)
+            )
 
         if not is_plain_zero(weight_decay):
             updates = _add(pull, updates, params, manifolds, mask, extra)
@@ -105,7 +107,7 @@ def _add(
         if (flag := _flag(flags, path)) is not False:
             extra_term = term(leaves[path].manifold, widen(leaves[path].x))
             sums[path] = u + (extra_term if flag is True else jnp.where(flag, extra_term, 0))
-    return replace(updates, sums)
+    return replace(updates, without_padding(sums, extra))
 
 
 def _flag(flags: dict[Path, Any], path: Path) -> Any:

@@ -48,4 +48,7 @@ def chain(*links: optax.GradientTransformation) -> Transformation:
 def _like(u: Any, grad: Any) -> Any:
     dtype = jnp.result_type(grad)
     same_kind = jnp.issubdtype(dtype, jnp.inexact) and jnp.iscomplexobj(u) == jnp.iscomplexobj(grad)
+    if dtype == jnp.float16:  # A finite step must not become an infinite one.
+        most = float(jnp.finfo(dtype).max)
+        u = jnp.where(jnp.isfinite(u), jnp.clip(u, -most, most), u)
     return u.astype(dtype) if same_kind else u

@@ -17,6 +17,9 @@ from rgeo.manifolds.base import Manifold
 State = TypeVar("State", bound=Any)
 Transformation: TypeAlias = optax.GradientTransformationExtraArgs
 
+# The extra argument in which `rgeo.sparse.rowwise` marks its padding, by path.
+PADDING = "rowwise_padding"
+
 _WRONG_STATE = "It was made for another model, manifold or optimiser; make one with init(params)."
 
 
@@ -52,7 +55,7 @@ def leafwise(
         params: PyTree = None,
         *,
         manifolds: Manifolds | None = None,
-        **_: Any,
+        **extra: Any,
     ) -> tuple[PyTree, State]:
         leaves = current_leaves(params, default, manifolds)
         if not isinstance(state, state_type):
@@ -71,7 +74,7 @@ def leafwise(
         )
         for path, u in match(updates, params, leaves, "a gradient").items():
             manifold, x = leaves[path].manifold, widen(leaves[path].x)
-            old = state_type(*(for_leaf(found.get(path), leaves[path]) for found in buffers))
+            old = state_type(*(_for_leaf(found.get(path), leaves[path]) for found in buffers))
             results[path], new = update_leaf(manifold, x, u.astype(x.dtype), old)
             for found, after in zip(buffers, new, strict=True):
                 if after is not None:
@@ -79,7 +82,9 @@ def leafwise(
                     found[path] = jnp.broadcast_to(after, jnp.shape(before)).astype(
                         jnp.result_type(before)
                     )
-        return replace(updates, results), state_type(*map(replace, state, buffers))
+        return replace(updates, without_padding(results, extra)), state_type(
+            *map(replace, state, buffers)
+        )
 
     return Transformation(init, update)
 
@@ -110,6 +115,17 @@ def require_params(params: PyTree) -> None:
         )
 
 
+def without_padding(updates: dict[Path, Any], extra: dict[str, Any]) -> dict[Path, Any]:
+    """Zeroes the rows that `rgeo.sparse.rowwise` has padded with, so no later link sees them."""
+    masks = extra.get(PADDING, {})
+    return {
+        path: jnp.where(jnp.expand_dims(masks[path], range(1, u.ndim)), 0, u)
+        if path in masks and u is not None
+        else u
+        for path, u in updates.items()
+    }
+
+
 def is_count(buffer: Any) -> bool:
     """Whether a buffer counts steps: one number, or one a row under `rgeo.sparse.rowwise`."""
     return jnp.issubdtype(jnp.result_type(buffer), jnp.integer)
@@ -120,7 +136,7 @@ def has_rows(leaf: Leaf) -> bool:
     return leaf.x.ndim > 0 and all(axis % leaf.x.ndim for axis in leaf.manifold.axes(leaf.x.shape))
 
 
-def for_leaf(buffer: Any, leaf: Leaf) -> Array | None:
+def _for_leaf(buffer: Any, leaf: Leaf) -> Array | None:
     """A buffer as an array. Where rows are not points, their counts are all one number."""
     if buffer is None:
         return None

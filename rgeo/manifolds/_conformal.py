@@ -34,6 +34,9 @@ class Conformal(Gyrospace):
         """1 - 2c x·y + c²|x|²|y|², as a sum of positive terms."""
         return self._gap(x) * gap_y + self._square(y - x)[..., None]
 
+    def _quotient(self, numerator: Array, denominator: Array) -> Array:
+        return numerator / denominator
+
     def project(self, x: Array) -> Array:
         return shorten(x, self._radius(x) * (1 - MARGIN * epsilon(x)), ROW)
 
@@ -76,7 +79,7 @@ class Conformal(Gyrospace):
         v = self._tanh_over(half2) * half
         # The Möbius sum of x and v, with v's gap taken from its length: 1 / cosh².
         denominator = self._denominator(x, -v, 1 / series.cosh(jnp.where(half2 < 0, 0, half2)) ** 2)
-        y = x + gap / denominator * (v + c * dot(v, v, ROW) * x)
+        y = x + self._quotient(gap * (v + c * dot(v, v, ROW) * x), denominator)
         y = jnp.where(self._square(x)[..., None] < 1, y, x + u)  # No geodesic starts outside.
         return keep_if_zero(u, x, self.project(y), ROW)
 
@@ -85,7 +88,7 @@ class Conformal(Gyrospace):
 
     def mobius_add(self, x: Array, y: Array) -> Array:
         numerator = self._gap(x) * (x + y) + self._square(x + y)[..., None] * x
-        return self.project(numerator / self._denominator(x, -y, self._gap(y)))
+        return self.project(self._quotient(numerator, self._denominator(x, -y, self._gap(y))))
 
     def gyration(self, x: Array, y: Array, z: Array) -> Array:
         cosine = (self._gap(x) + self._gap(y) + self._square(x + y)[..., None]) / 2

@@ -60,6 +60,22 @@ def apply_conventions(cls: type[Manifold]) -> None:
         setattr(cls, name, _constructor(own[name]))
 
 
+def lift(manifold: Manifold, array: Array, rank: int) -> Array:
+    """Adds leading batch axes, unless that would change which axes make up a point."""
+    lifted, axes = jax.lax.broadcast_to_rank(array, rank), manifold.axes(array.shape)
+    if rank > array.ndim and (max(axes, default=-1) >= 0 or manifold.axes(lifted.shape) != axes):
+        raise ValueError(
+            f"On this {type(manifold).__name__}, a new leading axis would change what a point is, "
+            f"so the shape {array.shape} cannot be broadcast to rank {rank}. Use jax.vmap."
+        )
+    return lifted
+
+
+def rounded(manifold: Manifold, x: Array, dtype: DTypeLike) -> Array:
+    """The point `x` in `dtype`."""
+    return x if x.dtype == dtype else manifold.inset(x, dtype).astype(dtype)
+
+
 def storable(manifold: Manifold, x: Array, y: Array) -> Array:
     """`y`, reached from `x`, placed so that it is still a point in `x`'s dtype."""
     if y.dtype == x.dtype:
@@ -74,7 +90,7 @@ def _operation(method: Method, result: Result) -> Method:
     def compiled(manifold: Manifold, *arrays: Array) -> Array:
         x, shape = arrays[0], jnp.broadcast_shapes(*(array.shape for array in arrays))
         dtype = functools.reduce(jnp.promote_types, {working_dtype(a.dtype) for a in arrays})
-        alike = [jax.lax.broadcast_to_rank(array.astype(dtype), len(shape)) for array in arrays]
+        alike = [lift(manifold, array.astype(dtype), len(shape)) for array in arrays]
         with jax.default_matmul_precision("highest"):
             value = method(manifold, *alike)
         if result == "number":
@@ -93,7 +109,7 @@ def _operation(method: Method, result: Result) -> Method:
         arrays = [as_inexact(arg) for arg in given]
         for array in arrays:
             manifold.validate(array.shape, arrays[0].dtype)
-        points = {tuple(a.shape[i] for i in manifold.axes(a.shape) if i < 0) for a in arrays}
+        points = {tuple(a.shape[i] for i in manifold.axes(a.shape)) for a in arrays}
         if len(points) > 1:
             raise ValueError(
                 f"{type(manifold).__name__}.{method.__name__} needs arguments with one point "
@@ -111,7 +127,7 @@ def _constructor(method: Method) -> Method:
     ) -> Array:
         with jax.default_matmul_precision("highest"):
             x = method(manifold, *key, shape, working_dtype(dtype))
-        return x if x.dtype == dtype else manifold.inset(x, dtype).astype(dtype)
+        return rounded(manifold, x, dtype)
 
     signature = inspect.signature(method)
     *_, dtype_name = signature.parameters

@@ -69,6 +69,9 @@ class Delegate(Manifold):
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         return self._number("inner", x, u, v)
 
+    def norm(self, x: Array, u: Array) -> Array:
+        return self._number("norm", x, u)
+
     def gradient(self, x: Array, egrad: Array) -> Array:
         return self._array("gradient", x, egrad)
 
@@ -104,6 +107,9 @@ class Delegate(Manifold):
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         return self._array("decay_update", x, fraction=fraction)
+
+    def approach(self, x: Array, y: Array, share: Array) -> Array:
+        return self._array("approach", x, y, share=share)
 
     def inset(self, x: Array, dtype: DTypeLike) -> Array:
         return self._array("inset", x, dtype=dtype)

@@ -11,10 +11,10 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics import series
 from rgeo._numerics.arguments import is_traced, require
 from rgeo._numerics.dtypes import epsilon, widen
-from rgeo._numerics.guards import direction, safe_reciprocal
+from rgeo._numerics.guards import direction, safe_reciprocal, shorten
 from rgeo._numerics.linalg import matmul
 from rgeo._numerics.sums import dot
-from rgeo.manifolds._conventions import as_inexact
+from rgeo.manifolds._conventions import as_inexact, rounded
 from rgeo.manifolds._weights import weighted_set
 from rgeo.manifolds.base import Manifold, Shape
 
@@ -98,7 +98,9 @@ class Gyrospace(Manifold):
         """Multiplies the distance from the origin by `factor`: a number, or one per point."""
         x = as_inexact(x)
         u, factor = self.log_origin(widen(x)), jnp.asarray(factor, widen(x).dtype)[..., None]
-        return self._rounded(self.exp_origin(jnp.multiply(*jnp.broadcast_arrays(factor, u))), x)
+        return rounded(
+            self, self.exp_origin(jnp.multiply(*jnp.broadcast_arrays(factor, u))), x.dtype
+        )
 
     def mobius_matvec(self, x: ArrayLike, matrix: ArrayLike) -> Array:
         """Applies an m by n matrix to points of dimension n, in the origin's tangent space."""
@@ -112,8 +114,8 @@ class Gyrospace(Manifold):
             )
         rank = max(u.ndim + 1, matrix.ndim)
         lift = jax.lax.broadcast_to_rank
-        return self._rounded(
-            self.exp_origin(self._on_space(lift(u, rank - 1), lift(matrix, rank))), x
+        return rounded(
+            self, self.exp_origin(self._on_space(lift(u, rank - 1), lift(matrix, rank))), x.dtype
         )
 
     def hyperplane_dist(self, x: Array, point: Array, normal: Array) -> Array:
@@ -148,7 +150,9 @@ class Gyrospace(Manifold):
         lag = jnp.sum(weights * jnp.where(along > 0, ahead, cosh - along), -2, keepdims=True)
         size2 = jnp.where(far, lag * (height + reach), height**2 - reach2)
         size = jnp.sqrt(jnp.maximum(size2, epsilon(size2) ** 2))
-        return self._rounded(self._from_hyperboloid(height / size, mean / size)[..., 0, :], given)
+        return rounded(
+            self, self._from_hyperboloid(height / size, mean / size)[..., 0, :], given.dtype
+        )
 
     def to_model(self, x: ArrayLike, model: Model) -> Array:
         """The same points in the "ball", "lorentz" or "klein" model of the same curvature."""
@@ -158,7 +162,8 @@ class Gyrospace(Manifold):
         cosh, sinh = self._to_hyperboloid(x)
         if model == "lorentz":
             return jnp.concatenate([cosh / jnp.sqrt(self._c(x)), sinh], -1)
-        return sinh / (cosh if model == "klein" else 1 + cosh)
+        inside = (1 - MARGIN * epsilon(x)) / jnp.sqrt(self._c(x))
+        return shorten(sinh / (cosh if model == "klein" else 1 + cosh), inside, ROW)
 
     def from_model(self, x: ArrayLike, model: Model) -> Array:
         """The inverse of `to_model`."""
@@ -178,9 +183,6 @@ class Gyrospace(Manifold):
             raise ValueError(f"model must be 'ball', 'lorentz' or 'klein', but it is {model!r}.")
         if not is_traced(c := self._c(x)) and c <= 0:
             raise ValueError(f"The hyperbolic models need a negative curvature, unlike {self}.")
-
-    def _rounded(self, y: Array, like: Array) -> Array:
-        return (y if y.dtype == like.dtype else self.inset(y, like.dtype)).astype(like.dtype)
 
 
 # Points stay this many roundings inside an edge, so that the gap keeps its first digit.

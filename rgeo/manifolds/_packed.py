@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics.guards import safe_sqrt
+from rgeo._numerics.guards import length
 from rgeo._numerics.sums import Axes
 from rgeo.manifolds._delegate import Delegate
 from rgeo.manifolds.base import Manifold, Shape
@@ -57,39 +57,39 @@ class Packed(Delegate):
         factors, count = self._factors(shape), math.prod(self._batch(shape))
         draws = [functools.partial(m.random, shape=s, dtype=dtype) for m, s in factors]
         keys = jax.random.split(key, (len(factors), count))
-        return _join([jax.vmap(draw)(keys[i]) for i, draw in enumerate(draws)], shape)
+        return _join([jax.vmap(draw)(keys[i]) for i, draw in enumerate(draws)]).reshape(shape)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        point = _join([m.origin(s, dtype)[None] for m, s in self._factors(shape)], (-1,))
-        return jnp.tile(point, math.prod(self._batch(shape))).reshape(shape)
+        point = _join([m.origin(s, dtype)[None] for m, s in self._factors(shape)])
+        return jnp.tile(point, (math.prod(self._batch(shape)), 1)).reshape(shape)
 
     def random_tangent(self, key: Array, x: Array) -> Array:
         keys = iter(jax.random.split(key, (len(self._manifolds), math.prod(self._batch(x.shape)))))
         parts = [jax.vmap(m.random_tangent)(next(keys), part) for m, (part,) in self._split(x)]
-        return _join(parts, x.shape)
-
-    def dist(self, x: Array, y: Array) -> Array:
-        return safe_sqrt(self.squared_dist(x, y))
+        return _join(parts).reshape(x.shape)
 
     def factor_squares(self, x: Array, u: Array) -> Array:
-        return _join(self._each("factor_squares", x, u), (*self._batch(x.shape), -1))
+        squares = _join(self._each("factor_squares", x, u))
+        return squares.reshape(*self._batch(x.shape), squares.shape[-1])
 
     def scale_factors(self, u: Array, scales: Array) -> Array:
         parts, scales = [], scales.reshape(-1, scales.shape[-1])
         for manifold, (part,) in self._split(u):
-            own = jax.eval_shape(manifold.factor_squares, part[0], part[0]).shape
-            mine, scales = jnp.split(scales, [math.prod(own)], -1)
-            parts.append(_batched(manifold, "scale_factors", part)(part, mine.reshape(-1, *own)))
-        return _join(parts, u.shape)
+            own = jax.eval_shape(_batched(manifold, "factor_squares", part), part, part).shape
+            mine, scales = jnp.split(scales, [math.prod(own[1:])], -1)
+            parts.append(_batched(manifold, "scale_factors", part)(part, mine.reshape(own)))
+        return _join(parts).reshape(u.shape)
 
     def _array(self, name: str, *arrays: Array, **options: Any) -> Array:
         shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
-        return _join(self._each(name, *arrays, **options), shape)
+        return _join(self._each(name, *arrays, **options)).reshape(shape)
 
     def _number(self, name: str, *arrays: Array) -> Array:
         batch = self._batch(jnp.broadcast_shapes(*(array.shape for array in arrays)))
-        numbers = _join(self._each(name, *arrays), (*batch, -1))
-        return numbers.max(-1) if name == "residual" else numbers.sum(-1)
+        numbers = _join(self._each(name, *arrays))
+        if name in ("dist", "norm"):
+            return length(numbers, (-1,)).reshape(batch)
+        return (numbers.max(-1) if name == "residual" else numbers.sum(-1)).reshape(batch)
 
     def _batch(self, shape: Shape) -> Shape:
         return shape[: len(shape) - len(self.axes(shape))]
@@ -128,5 +128,6 @@ def _batched(manifold: Manifold, name: str, part: Array, **options: Any) -> Call
     return method if trailing and axes == manifold.axes(part.shape) else jax.vmap(method)
 
 
-def _join(parts: list[Array], shape: Shape) -> Array:
-    return jnp.concatenate([part.reshape(len(part), -1) for part in parts], -1).reshape(shape)
+def _join(parts: list[Array]) -> Array:
+    """One row for each point."""
+    return jnp.concatenate([jax.lax.collapse(part[..., None], 1) for part in parts], -1)

@@ -1,11 +1,12 @@
 """Sets of points, which lie along the last batch axis, and their weights."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._numerics.arguments import require, require_non_negative
 from rgeo._numerics.dtypes import widen
+from rgeo.manifolds._conventions import lift
 from rgeo.manifolds.base import Manifold, Shape
 
 
@@ -37,7 +38,16 @@ def weighted_set(
     total = weights.sum(-1, keepdims=True)
     require("The sum of the weights", total, lambda total: total > 0, "above 0")
     weights = jnp.broadcast_to(weights / total, jnp.broadcast_shapes(weights.shape, tuple(batch)))
-    points = lax.broadcast_to_rank(points, points.ndim + weights.ndim - len(batch))
+    points = lift(manifold, points, points.ndim + weights.ndim - len(batch))
     spread = jnp.expand_dims(weights, manifold.axes(points.shape))
     points = jnp.broadcast_to(points, jnp.broadcast_shapes(points.shape, spread.shape))
-    return points, weights, batch_axes(manifold, points.shape)[-1]
+    # Padding has no weight, and need not be a point.
+    axes, axis = manifold.axes(points.shape), batch_axes(manifold, points.shape)[-1]
+    padding = jnp.expand_dims((weights == 0) & (manifold.residual(points) >= 1 / 2), axes)
+    return jnp.where(padding, heaviest(manifold, points, weights, axis), points), weights, axis
+
+
+def heaviest(manifold: Manifold, points: Array, weights: Array, axis: int) -> Array:
+    """Each set's first point of the greatest weight, with the set's axis kept."""
+    place = jnp.expand_dims(jnp.argmax(weights, -1, keepdims=True), manifold.axes(points.shape))
+    return jnp.take_along_axis(points, place, axis)

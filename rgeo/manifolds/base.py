@@ -197,6 +197,17 @@ class Manifold(Value):
         """The update that moves `x` this fraction of the way to the origin; 0 if compact."""
         return fraction * self.log(x, self.origin(x.shape, x.dtype))
 
+    def interpolate(self, x: Array, y: Array, t: Array) -> Array:
+        """The geodesic from `x` to `y` at time `t`, which broadcasts against them."""
+        return self.exp(x, t * self.log(x, y))
+
+    def approach(self, x: Array, y: Array, share: Array) -> Array:
+        """`interpolate`, or the projected chord on a manifold that has no `log`."""
+        try:
+            return self.interpolate(x, y, share)
+        except NotImplementedError:
+            return self.project(x + share * (y - x))
+
     def inset(self, x: Array, dtype: DTypeLike) -> Array:
         """Moves `x` far enough from any boundary that rounding to `dtype` cannot cross it."""
         return x

@@ -111,8 +111,18 @@ class Lorentz(Gyrospace):
         return fence(2 * self._radius(x) * asinh_sqrt(self._c(x) * self._squared_half_chord(x, y)))
 
     def mobius_add(self, x: Array, y: Array) -> Array:
-        # y's space part as a tangent vector at x, plus cosh times x.
-        return self.project(self.from_frame(x, _space(y)) + self._time(y) / self._radius(x) * x)
+        radius, t_x, t_y, total = self._radius(x), self._time(x), self._time(y), _space(x + y)
+        boost = t_y - radius + _space_dot(x, y) / (t_x + radius)
+        # Where y nearly undoes x that cancels, and the same number follows from their sum.
+        undone = _space_dot(total, y - x) / (t_x + t_y) + _space_dot(x, total) / (t_x + radius)
+        boost = jnp.where(_space_dot(total, total) < _space_dot(y, y), undone, boost)
+        return self.project(total + boost / radius * x)
+
+    def interpolate(self, x: Array, y: Array, t: Array) -> Array:
+        """A weighted sum of the ends, because a long step inwards from one end cancels."""
+        length2 = self._c(x) * self.squared_dist(x, y)[..., None]
+        near, far = (share * series.sinh_over(share**2 * length2) for share in (1 - t, t))
+        return self.project((near * x + far * y) / series.sinh_over(length2))
 
     def gyration(self, x: Array, y: Array, z: Array) -> Array:
         c, radius = self._c(x), self._radius(x)

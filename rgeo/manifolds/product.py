@@ -46,6 +46,13 @@ class Product(Packed):
         for manifold, shape in zip(self.manifolds, self.shapes, strict=True):
             require_manifold("Product", manifold)
             manifold.validate(shape, jnp.result_type(manifold.default_dtype))
+        try:
+            self.validate((sum(map(math.prod, self.shapes)),), self.default_dtype)
+        except ValueError:
+            raise ValueError(
+                f"{self} packs complex factors and real ones into one array. Keep them in "
+                "separate leaves."
+            ) from None
 
     def __repr__(self) -> str:
         pairs = zip(self.manifolds, self.shapes, strict=True)

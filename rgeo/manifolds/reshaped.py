@@ -38,7 +38,7 @@ class Reshaped(Packed):
         size = math.prod(self.shape)
         if size < 0 and math.prod(shape) % size == 0:
             return tuple(range(-len(shape), 0))
-        for rank in range(len(shape) + 1):
+        for rank in range(bool(self.shape), len(shape) + 1):
             if math.prod(shape[len(shape) - rank :]) == size:
                 return tuple(range(-rank, 0))
         raise ValueError(

@@ -40,6 +40,9 @@ class Scaled(Delegate):
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         return self.manifold.inner(x, u, v) * scalar(self.scale, x) ** 2
 
+    def norm(self, x: Array, u: Array) -> Array:
+        return self.manifold.norm(x, u) * scalar(self.scale, x)
+
     def gradient(self, x: Array, egrad: Array) -> Array:
         return self.manifold.gradient(x, egrad) / scalar(self.scale, x) ** 2
 

@@ -40,6 +40,14 @@ class Stereographic(Conformal):
     def __post_init__(self) -> None:
         require("k", self.k, jnp.isfinite, "a finite number")
 
+    def retract(self, x: Array, u: Array) -> Array:
+        """As in the ball for k ≤ 0. On the sphere it is `exp`, which can cross the pole."""
+        return jnp.where(self._c(x) < 0, self.exp(x, u), super().retract(x, u))
+
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        along = fraction * self.log(x, jnp.zeros_like(x))
+        return jnp.where(self._c(x) < 0, along, super().decay_update(x, fraction))
+
     def log(self, x: Array, y: Array) -> Array:
         """From a point to its antipode, the geodesic through the origin."""
         far, dist = self._far_dist(x, y)
@@ -77,6 +85,18 @@ class Stereographic(Conformal):
         bounded = c > longest**-2
         free = longest / jnp.maximum(1, safe_sqrt(lax.stop_gradient(-c)))
         return jnp.where(bounded, 1 / jnp.sqrt(jnp.where(bounded, c, 1)), free)
+
+    def _quotient(self, numerator: Array, denominator: Array) -> Array:
+        """0/0 stands for the pole, which is infinitely far out in any direction."""
+        pole = (self._c(numerator) < 0) & (denominator <= epsilon(numerator) ** 2)
+        far = self._radius(numerator) * jnp.ones_like(numerator)
+        return jnp.where(pole, far, numerator / jnp.where(pole, 1, denominator))
+
+    def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
+        # Past the equator 1 + cosh cancels, and is k|sinh|² / (1 - cosh).
+        beyond = cosh < 0
+        rest = -self._c(sinh) * dot(sinh, sinh, ROW) / (1 - jnp.where(beyond, cosh, 0))
+        return self.project(self._quotient(sinh, jnp.where(beyond, rest, 1 + cosh)))
 
     def _tanh_over(self, z: Array) -> Array:
         return series.either_sign(series.tanh_over, series.tan_over, z)

@@ -79,10 +79,10 @@ class Rows(NamedTuple):
         """Sums repeats into the first of them. The others, and padding, become zero."""
         return _sum_into(self.slots, rows)
 
-    def silence(self, rows: Array) -> Array:
-        """Zeroes repeats and padding."""
-        first = self.slots == jnp.arange(len(rows))
-        return jnp.where(jnp.expand_dims(first, range(1, rows.ndim)), rows, 0)
+    @property
+    def padding(self) -> Array:
+        """Which places are repeats or padding."""
+        return self.slots != jnp.arange(len(self.slots))
 
 
 @jax.jit(static_argnums=1)

@@ -13,7 +13,14 @@ from rgeo._leaves.assignment import assign
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show, show_all
 from rgeo._leaves.patterns import Manifolds, choose, flatten
 from rgeo._transforms import apply
-from rgeo._transforms.leafwise import Transformation, has_rows, is_count, require_params
+from rgeo._transforms.leafwise import (
+    PADDING,
+    Transformation,
+    has_rows,
+    is_count,
+    require_params,
+    without_padding,
+)
 from rgeo._transforms.strict import unguard
 from rgeo.sparse._indices import Rows, as_indices, pick
 
@@ -74,14 +81,16 @@ def rowwise(tx: optax.GradientTransformation) -> Transformation:
             return _map(Rows.take, tree, picked)
 
         rows = _map(Rows.take, params, picked)
+        extra[PADDING] = {path: found.padding for path, found in picked.items()}
         updates, state = inner.update(
             _map(Rows.merge, updates, picked), each_tree(gather, state), rows, **extra
         )
         remaining = iter(wholes)
         state = each_tree(lambda tree: _scatter(next(remaining), tree, picked), state)
         # Through `leaves`, so that what `strict` put around an update stays on.
-        silenced = jax.tree.leaves(_map(Rows.silence, unguard(updates), picked))
-        return jax.tree.structure(updates).unflatten(silenced), state
+        plain = unguard(updates)
+        silenced = replace(plain, without_padding(_present(plain, picked), extra))
+        return jax.tree.structure(updates).unflatten(jax.tree.leaves(silenced)), state
 
     return Transformation(init, update)
 

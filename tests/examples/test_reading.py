@@ -17,6 +17,9 @@ FORMS = {
     "header in other words": "Kind;Oberbegriff\n" + CSV.replace(",", ";"),
     "header twice": "Child,Parent\n" + CSV.replace("\nmammal", "\nChild,Parent\nmammal"),
     "parent first": "parent_id,child_id\n" + "".join(f"{b},{a}\n" for a, b in LINKS),
+    "parent first in other words": "Parent Code,Child Code\n"
+    + "".join(f"{b},{a}\n" for a, b in LINKS),
+    "root with a null parent": "animal,NULL\n" + CSV,
     "index column": ",child,parent\n" + "".join(f"7,{a},{b}\n" for a, b in LINKS),
     "weights": CSV.replace("\n", ",1.0\n"),
     "title": "Animals, all of them\n\nchild,parent\n" + CSV,

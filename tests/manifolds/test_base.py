@@ -19,9 +19,14 @@ def steps(m):
     return [m.retract] if isinstance(m, rgeo.Birkhoff) else [m.retract, m.exp]
 
 
-@each("case", EVERY)
+@each("case", MANIFOLDS)
 def test_passes_check_manifold(case, dtype):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype(dtype))
+
+
+@each("case", VARIANTS)
+def test_other_settings_pass_check_manifold(case):
+    rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float32"))
 
 
 @each("case", EVERY)

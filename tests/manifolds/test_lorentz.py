@@ -55,3 +55,13 @@ def test_bad_shapes_and_curvatures_are_refused():
         LORENTZ.origin((1,))
     with pytest.raises(ValueError, match="Stereographic"):
         rgeo.Lorentz(c=-1.0)
+
+
+def test_far_points_undo_each_other_and_join_up():
+    x, y = at(9), at(9, (-1, 0))
+    assert LORENTZ.dist_origin(LORENTZ.mobius_add(at(-9), x)) == 0
+    assert LORENTZ.dist(rgeo.geodesic(LORENTZ, x, y, 1.0), y) < 1e-2
+
+
+def test_a_point_beyond_the_balls_reach_maps_to_just_inside_it():
+    rgeo.check(LORENTZ.to_model(at(18), "ball"), rgeo.PoincareBall())

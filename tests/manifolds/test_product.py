@@ -48,9 +48,18 @@ def test_a_factors_curvature_is_a_leaf():
         (lambda: rgeo.Product(rgeo.Sphere(), rgeo.Sphere()), "pairs of a manifold and a shape"),
         (lambda: rgeo.Product((rgeo.Sphere(), 0)), "positive integers"),
         (lambda: rgeo.Product((rgeo.SPD(), (2, 3))), "square"),
+        (lambda: rgeo.Product((rgeo.SiegelDisk(), (1, 1)), (rgeo.Sphere(), 2)), "separate leaves"),
         (lambda: rgeo.Scaled(rgeo.Sphere(), -1.0), "scale must be"),
     ],
 )
 def test_what_does_not_add_up_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_an_empty_batch_and_a_distance_too_large_to_square():
+    product = rgeo.Product((rgeo.Sphere(), 2), (rgeo.Euclidean(), 1))
+    empty = product.random(jax.random.key(0), (0, 3))
+    assert product.dist(empty, empty).shape == (0,)
+    assert descend(rgeo.adam(0.1, product), product, empty, lambda x, i: x, 1).shape == (1, 0, 3)
+    np.testing.assert_allclose(product.dist((1, 0, 0), (1, 0, 1e30)), 1e30, rtol=1e-6)

@@ -23,3 +23,11 @@ def test_a_kernel_trains_as_the_matrix_that_it_is_viewed_as(shape):
 def test_a_leaf_of_another_size_is_refused(shape):
     with pytest.raises(ValueError, match=r"'w'.*\(3, 3\)"):
         rgeo.check({"w": np.eye(3)}, rgeo.Reshaped(STIEFEL, shape))
+
+
+def test_batch_axes_are_not_taken_for_part_of_a_point():
+    assert rgeo.Reshaped(rgeo.SPD(), (1, 1)).residual(np.ones((2, 1))).shape == (2,)
+    with pytest.raises(ValueError, match="vmap"):
+        rgeo.wrapped_normal(
+            jax.random.key(0), rgeo.Reshaped(rgeo.Sphere(), -1), (1, 0), 0.1, (3, 2)
+        )

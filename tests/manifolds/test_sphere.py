@@ -70,3 +70,8 @@ def test_axis_radius_and_subspace_shape_the_points():
 def test_bad_arguments_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         rgeo.Sphere(**arguments)
+
+
+def test_an_axis_counted_from_the_front_does_not_shift_by_broadcasting():
+    with pytest.raises(ValueError, match="vmap"):
+        rgeo.Sphere(axis=0).dist((1, 0), np.eye(2))

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import rgeo
+from tests.cases import descend
 
 X, Y = (0.1, 0.2), (-0.3, 0.4)
 
@@ -33,3 +34,27 @@ def test_antipodes_and_their_neighbours(short):
 def test_the_hyperbolic_models_need_negative_curvature():
     with pytest.raises(ValueError, match="negative curvature"):
         rgeo.Stereographic(k=0.0).to_model(X, "lorentz")
+
+
+def test_optimizers_cross_the_pole():
+    m, target = rgeo.Stereographic(k=1.0), np.array([-2, 0], "float32")
+    for tx in (rgeo.sgd(0.1, m), rgeo.adam(0.05, m)):
+        found = descend(
+            tx,
+            m,
+            np.array([2, 0.01], "float32"),
+            lambda x, i: jax.grad(m.squared_dist)(x, target),
+            500,
+        )
+        assert m.dist(found[-1], target) < 1e-3
+
+
+def test_operations_that_end_at_or_near_the_pole():
+    m = rgeo.Stereographic(k=1.0)
+    for x in (
+        m.exp((1, 0), (np.pi / 2, 0)),
+        m.mobius_add((1, 0), (1, 0)),
+        m.midpoint([(2, 0), (-2, 0)]),
+    ):
+        np.testing.assert_allclose(m.dist_origin(x), np.pi, rtol=1e-6)
+    np.testing.assert_allclose(m.midpoint([(3000, 0)]), (3000, 0), rtol=1e-5)

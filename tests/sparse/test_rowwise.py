@@ -132,3 +132,21 @@ def test_the_dense_optimizers_state_is_refused():
     table, dense = jnp.zeros((4, 2)), rgeo.adam(0.1, BALL)
     with pytest.raises(ValueError, match="rowwise optimiser's init"):
         rgeo.sparse.rowwise(dense).update(table[:1], dense.init(table), table, indices=[0])
+
+
+def test_padding_counts_towards_no_norm():
+    links = rgeo.l2_regularization(0.1, {}), rgeo.clip_by_global_norm(1.0, {}), rgeo.sgd(1.0, {})
+    tx, table = rgeo.sparse.rowwise(optax.chain(*links)), jnp.array([1.0, 100])
+    found = sparse_stepper(tx, {})(table, tx.init(table), jnp.array([0.5, 7, 7]), [0, 2, 2])[0]
+    np.testing.assert_allclose(found, [0.4, 100], rtol=1e-6)
+
+
+def test_an_average_goes_after_rowwise_and_nothing_is_additive():
+    table, sgd, average = jnp.zeros(2), rgeo.sgd(1.0, {}), rgeo.exponential_average(0.0, {})
+    tx = optax.chain(rgeo.sparse.rowwise(sgd), average)
+    step = sparse_stepper(tx, {})
+    table, state = step(*step(table, tx.init(table), jnp.ones(1), [0]), jnp.ones(1), [1])
+    np.testing.assert_array_equal(rgeo.averaged_params(state, table, {}), [-1, 0])
+    for wrong in (rgeo.sparse.rowwise(optax.chain(sgd, average)), rgeo.as_additive(tx, {})):
+        with pytest.raises(ValueError, match=r"rgeo\.sparse"):
+            wrong.update(table, wrong.init(table), table, indices=[1, 0])

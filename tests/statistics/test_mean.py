@@ -53,3 +53,20 @@ def test_a_mean_that_has_not_settled_is_nan():
 def test_bad_weights_are_refused(weights, message):
     with pytest.raises(ValueError, match=message):
         rgeo.frechet_mean(BALL, np.zeros((2, 3)), weights)
+
+
+def test_second_derivatives_are_right():
+    def first_entry(angle):  # cos(angle / 2)
+        return rgeo.frechet_mean(
+            rgeo.Sphere(), jnp.array([[1, 0], [jnp.cos(angle), jnp.sin(angle)]])
+        )[0]
+
+    np.testing.assert_allclose(
+        jax.jit(jax.grad(jax.grad(first_entry)))(1.0), -np.cos(0.5) / 4, rtol=1e-5
+    )
+
+
+def test_padding_without_weight_need_not_be_a_point():
+    np.testing.assert_allclose(
+        rgeo.frechet_mean(rgeo.Positive(), (1, 9, 0), (1, 1, 0)), 3, rtol=1e-6
+    )

@@ -81,3 +81,9 @@ def test_other_leaves_and_dtypes_come_from_the_parameters():
 def test_slips_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_each_factor_of_a_product_is_averaged_in_its_own_way():
+    m = rgeo.Product((rgeo.Positive(), 1), (rgeo.Stiefel(), (2, 1)))
+    found = averages(rgeo.window_average(1.0, m), m, jnp.array([[1.0, 1, 0], [100, 0, 1]]))
+    np.testing.assert_allclose(found[-1], [10, 0.5**0.5, 0.5**0.5], rtol=1e-6)

@@ -38,7 +38,7 @@ def test_the_global_norm_spans_the_tree():
 
 @pytest.mark.parametrize("clip", [rgeo.clip_by_norm, rgeo.clip_by_global_norm])
 def test_a_gradient_too_large_to_square_is_clipped(clip):
-    found = update(clip(5.0, rgeo.Euclidean(ndim=1)), jnp.array([3e30, 4e30]), jnp.zeros(2))
+    found = update(clip(5.0, rgeo.Euclidean(ndim=1)), jnp.array([1.5e38, 2e38]), jnp.zeros(2))
     np.testing.assert_allclose(found, [3, 4], rtol=1e-6)
     with pytest.raises(ValueError, match="max_norm"):
         clip(-1.0, BALL)
