@@ -68,7 +68,7 @@ def errors(
     m = case.manifold
     x, u = _sample(case, reach, separation, seed)
     kind = np.promote_types(dtype, "complex64") if np.iscomplexobj(x) else dtype
-    x, u, y = (np.asarray(a).astype(kind) for a in (x, u, m.exp(x, u)))
+    x, u, y = (a.astype(kind) for a in (x, u, m.exp(x, u)))
     found = [np.nan] * 3
     with mp.workdps(exact.DIGITS):
         reference = case.reference()

@@ -19,7 +19,7 @@ LEARNING_RATE = 0.2
 # Below 1, the loss is content with smaller gaps between distances. That keeps points
 # away from the edge, where float32 cannot tell neighbours apart.
 # Cooling then turns its attention to the rivals that are still ahead of an ancestor.
-WARM, COLD = 0.5, 0.1
+WARM, COLD = 0.5, 0.07
 
 
 def default_epochs(hierarchy: Hierarchy) -> int:
@@ -57,11 +57,9 @@ def initial_points(hierarchy: Hierarchy, dim: int, rng: np.random.Generator) -> 
 
 
 def schedule(hierarchy: Hierarchy, epochs: int) -> optax.Schedule:
-    """Warms up over the first tenth of the steps and decays to 0 over the last half."""
+    """Rises over the first half of the steps, so that branches untangle, and falls back to 0."""
     steps = epochs * _batches_shape(hierarchy)[0]
-    return lambda step: (
-        LEARNING_RATE * jnp.minimum(1, jnp.minimum(10 * (step + 1), 2 * (steps - step)) / steps)
-    )
+    return lambda step: LEARNING_RATE * 2 * jnp.minimum(step + 1, steps - step) / steps
 
 
 def train(hierarchy: Hierarchy, dim: int, epochs: int, seed: int) -> Iterator[tuple[Array, Array]]:

@@ -121,10 +121,10 @@ def atan(t: Array) -> Array:
 
     It is Gauss-Legendre quadrature of t (1 + s² t*t)⁻¹ over s from 0 to 1.
     """
-    nodes, weights = _quadrature(12 if epsilon(t) < 1e-10 else 6)
+    rule = _quadrature(12 if epsilon(t) < 1e-10 else 6)
     squares = matmul(adjoint(t), t)
     eye, shape = identity_like(squares), (-1,) + (1,) * squares.ndim
-    nodes, weights = (jnp.asarray(a, t.real.dtype).reshape(shape) for a in (nodes, weights))
+    nodes, weights = (jnp.asarray(a, t.real.dtype).reshape(shape) for a in rule)
     return matmul(t, jnp.sum(weights * solve(eye[None] + nodes**2 * squares[None], eye), 0))
 
 

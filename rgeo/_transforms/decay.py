@@ -40,7 +40,7 @@ def l2_regularization(
     def update(
         updates: PyTree, state: optax.EmptyState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, optax.EmptyState]:
-        return _add(lambda _, x: weight_decay * x, updates, params, manifolds, mask, extra), state
+        return _add(lambda _, x: x * weight_decay, updates, params, manifolds, mask, extra), state
 
     return Transformation(lambda params: optax.EmptyState(), update)
 
@@ -101,7 +101,7 @@ def _add(
     extra: dict[str, Any],
 ) -> PyTree:
     leaves = current_leaves(params, manifolds, extra.get("manifolds"))
-    flags = {(): True} if mask is None else by_path(mask(params) if callable(mask) else mask)
+    flags = by_path(True if mask is None else mask(params) if callable(mask) else mask)
     sums = {}
     for path, u in match(updates, params, leaves, "a gradient").items():
         if (flag := _flag(flags, path)) is not False:

@@ -90,7 +90,7 @@ def rowwise(tx: optax.GradientTransformation) -> Transformation:
         # Through `leaves`, so that what `strict` put around an update stays on.
         plain = unguard(updates)
         silenced = replace(plain, without_padding(_present(plain, picked), extra))
-        return jax.tree.structure(updates).unflatten(jax.tree.leaves(silenced)), state
+        return jax.tree.unflatten(jax.tree.structure(updates), jax.tree.leaves(silenced)), state
 
     return Transformation(init, update)
 
@@ -127,7 +127,8 @@ def _pick_rows(params: PyTree, updates: PyTree, indices: Indices) -> dict[Path, 
         )
     picked = {}
     for path, ids in choose(flatten(indices), leaves).items():
-        shape, entry = jnp.shape(leaves[path]), entries.get(path)
+        shape = jnp.shape(leaves[path])
+        entry: Any = entries.get(path)
         if not shape or not shape[0]:
             raise ValueError(f"Leaf {show(path)} has indices, but no rows: its shape is {shape}.")
         ids = as_indices(ids, shape[0], f"The indices of leaf {show(path)}")

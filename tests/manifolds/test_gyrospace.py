@@ -113,7 +113,7 @@ def test_curvature_is_learned_together_with_the_points(model):
         return jnp.mean((model(params["c"]).dist(x[:, None], x[None]) - target) ** 2)
 
     params = {"c": jnp.array(1.0), "x": model(1.0).project(points)}
-    tx = rgeo.adam(optax.cosine_decay_schedule(0.03, 2000), manifolds(params))
+    tx = rgeo.adam(optax.cosine_decay_schedule(0.02, 20_000), manifolds(params))
 
     def step(carry, _):
         params, state = carry
@@ -123,6 +123,6 @@ def test_curvature_is_learned_together_with_the_points(model):
         params = rgeo.apply_updates(params, updates, manifolds(params))
         return (rgeo.project(params, manifolds(params)), state), None
 
-    (params, _), _ = jax.lax.scan(step, (params, tx.init(params)), length=2000)
+    (params, _), _ = jax.lax.scan(step, (params, tx.init(params)), length=20_000)
     rgeo.check(params, manifolds(params))
     np.testing.assert_allclose(params["c"], 2, rtol=1e-2)
