@@ -109,7 +109,7 @@ class _Probe:
         return any(np.any(self.residual(self.x + self.step * w) >= 1) for w in (self.u, self.v))
 
     def _unit(self, u: np.ndarray) -> np.ndarray:
-        axes = [axis + (axis >= 0) for axis in self.manifold.axes(u.shape[1:])]
+        axes = tuple(axis + (axis >= 0) for axis in self.manifold.axes(u.shape[1:]))
         return u / np.expand_dims(np.sqrt(self.inner(self.x, u, u)), axes)
 
     def slope(self, y: np.ndarray, velocity: np.ndarray) -> float:
