@@ -11,7 +11,6 @@ from tests import reference_optimizers
 from tests.cases import MANIFOLDS, OPTIMIZERS, REAL, descend, each, normal, same_bits, stepper
 
 SPHERE, FLAT = rgeo.Sphere(), rgeo.Euclidean()
-SCHEDULE = optax.linear_schedule(0.1, 0.01, 50)
 DECAY = {"weight_decay": 0.3, "mask": {"real": True, "complex": False}, "nesterov": True}
 CENTRED = {
     "centered": True,
@@ -23,6 +22,11 @@ CENTRED = {
 MIXED = {name: case.manifold for name, case in MANIFOLDS.items()}
 # One of each way in which a manifold holds buffers, for tests of the optimisers' own plumbing.
 KINDS = {name: MIXED[name] for name in ("euclidean", "sphere", "ball", "product", "exact-ball")}
+
+
+def schedule(step):
+    """In float64 under x64, where optax's own schedules stay in float32."""
+    return 0.1 / (1 + step.astype(float) / 10)
 
 
 def mixed(names=MIXED, dtype="float32"):
@@ -48,19 +52,19 @@ def test_iterates_worked_by_hand(tx, grad, expected, x64):
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        (rgeo.sgd(SCHEDULE, {}), optax.sgd(SCHEDULE)),
+        (rgeo.sgd(schedule, {}), optax.sgd(schedule)),
         (rgeo.sgd(0.1, {}, momentum=0.9), optax.sgd(0.1, 0.9)),
         (rgeo.sgd(0.1, {}, momentum=0.9, nesterov=True), optax.sgd(0.1, 0.9, True)),
-        (rgeo.adam(SCHEDULE, {}, b1=0.8, b2=0.9, eps=1e-3), optax.adam(SCHEDULE, 0.8, 0.9, 1e-3)),
+        (rgeo.adam(schedule, {}, b1=0.8, b2=0.9, eps=1e-3), optax.adam(schedule, 0.8, 0.9, 1e-3)),
         (rgeo.adam(0.1, {}, amsgrad=True), optax.amsgrad(0.1)),
         (rgeo.nadam(0.1, {}, eps_root=1e-3), optax.nadam(0.1, eps_root=1e-3)),
         (rgeo.adamw(0.1, {}), optax.adamw(0.1)),
-        (rgeo.adamw(SCHEDULE, {}, **DECAY), optax.adamw(SCHEDULE, **DECAY)),
+        (rgeo.adamw(schedule, {}, **DECAY), optax.adamw(schedule, **DECAY)),
         (rgeo.adamax(0.1, {}), optax.adamax(0.1)),
         (rgeo.adagrad(0.1, {}), optax.adagrad(0.1)),
         (rgeo.decayed_adagrad(0.1, {}), optax.rmsprop(0.1, 0.95, 1e-6, eps_in_sqrt=False)),
         (rgeo.rmsprop(0.1, {}), optax.rmsprop(0.1)),
-        (rgeo.rmsprop(SCHEDULE, {}, **CENTRED), optax.rmsprop(SCHEDULE, **CENTRED)),
+        (rgeo.rmsprop(schedule, {}, **CENTRED), optax.rmsprop(schedule, **CENTRED)),
         (
             rgeo.adam(0.1, {}, weight_decay=0.3),
             optax.chain(optax.add_decayed_weights(0.3), optax.adam(0.1)),
@@ -137,10 +141,10 @@ def test_the_first_step_with_momentum_is_the_step_without():
 def test_every_optimizer_converges(case):
     m, start = case.manifold, case.point()
     target = m.retract(start, case.tangent(start) / 20)
-    schedule = optax.exponential_decay(0.1, 50, 0.5, transition_begin=500)
+    rate = optax.exponential_decay(0.1, 50, 0.5, transition_begin=500)
     # Compiling takes most of the time, so the optimisers share one retraction.
     groups = optax.partition(
-        {name: make(schedule, m) for name, make in OPTIMIZERS.items()},
+        {name: make(rate, m) for name, make in OPTIMIZERS.items()},
         {name: name for name in OPTIMIZERS},
     )
 
@@ -165,7 +169,7 @@ def test_every_optimizer_converges(case):
 
 @each("optimizer", OPTIMIZERS)
 def test_a_donated_step_traces_once_and_resumes_from_a_pickle_bit_for_bit(optimizer):
-    (params, grads), tx, traces = mixed(KINDS), optimizer(SCHEDULE, KINDS), []
+    (params, grads), tx, traces = mixed(KINDS), optimizer(schedule, KINDS), []
 
     def counted(*args):
         traces.append(1)
