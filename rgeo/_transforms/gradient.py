@@ -5,7 +5,7 @@ import optax
 from rgeo._leaves.membership import check
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
-from rgeo._transforms.leafwise import Transformation, stateless
+from rgeo._transforms.leafwise import Transformation, leafwise
 
 
 def riemannian_gradient(manifolds: Manifolds) -> Transformation:
@@ -20,7 +20,12 @@ def riemannian_gradient(manifolds: Manifolds) -> Transformation:
         >>> tx.update(jnp.array([3.0, 4.0]), tx.init(x), x)[0]
         Array([0., 4.], dtype=float32)
     """
-    link = stateless(manifolds, lambda manifold, x, egrad: manifold.gradient(x, egrad))
+    link = leafwise(
+        manifolds,
+        optax.EmptyState,
+        lambda manifold, x: optax.EmptyState(),
+        lambda manifold, x, egrad, state: (manifold.gradient(x, egrad), state),
+    )
 
     def init(params: PyTree) -> optax.OptState:
         check(params, manifolds)

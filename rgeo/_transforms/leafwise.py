@@ -89,18 +89,6 @@ def leafwise(
     return Transformation(init, update)
 
 
-def stateless(
-    manifolds: Manifolds, rule: Callable[[Manifold, Array, Array], Array]
-) -> Transformation:
-    """Builds a link without buffers from `rule(manifold, x, u)`."""
-    return leafwise(
-        manifolds,
-        optax.EmptyState,
-        lambda manifold, x: optax.EmptyState(),
-        lambda manifold, x, u, state: (rule(manifold, x, u), state),
-    )
-
-
 def current_leaves(params: PyTree, default: Manifolds, given: Manifolds | None) -> dict[Path, Leaf]:
     """The leaves that one call of `update` works on."""
     require_params(params)
