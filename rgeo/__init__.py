@@ -1,7 +1,6 @@
 """Riemannian optimisation for JAX, in the optax style."""
 
 from sys import modules as _modules
-from types import ModuleType as _ModuleType
 
 from rgeo import initializers, mcmc, solvers, sparse, testing
 from rgeo._leaves.membership import check, project, residual
@@ -18,10 +17,12 @@ from rgeo._optimizers.classic import (
     sgd,
 )
 from rgeo._optimizers.dog import dog
-from rgeo._optimizers.frames import landing, muon
+from rgeo._optimizers.orthonormal import landing, muon
+from rgeo._pickling import _restore as _restore
+from rgeo._pickling import publish as _publish
+from rgeo._statistics.geodesics import geodesic, wrapped_normal
 from rgeo._statistics.mean import frechet_mean
 from rgeo._statistics.pairwise import pairwise_dist
-from rgeo._statistics.paths import geodesic, wrapped_normal
 from rgeo._transforms.adam import (
     ScaleByAdamaxState,
     ScaleByAdamState,
@@ -40,12 +41,12 @@ from rgeo._transforms.clipping import clip_by_global_norm, clip_by_norm
 from rgeo._transforms.decay import GeodesicDecayState, geodesic_decay, l2_regularization
 from rgeo._transforms.dog import ScaleByDogState, scale_by_dog
 from rgeo._transforms.fixed_norm import FixedNormState, fixed_norm
-from rgeo._transforms.frames import LandingState
 from rgeo._transforms.gradient import riemannian_gradient
 from rgeo._transforms.inventory import Buffer, list_buffers
 from rgeo._transforms.lift import lift
 from rgeo._transforms.lora import precondition_lora
 from rgeo._transforms.momentum import TraceState, trace
+from rgeo._transforms.orthonormal import LandingState
 from rgeo._transforms.squares import (
     ScaleByAdadeltaState,
     ScaleByRmsState,
@@ -56,6 +57,7 @@ from rgeo._transforms.squares import (
 )
 from rgeo._transforms.stabilize import StabilizeState, stabilize
 from rgeo._transforms.strict import strict
+from rgeo.manifolds import _kernels as _kernels
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.birkhoff import Birkhoff
 from rgeo.manifolds.euclidean import Euclidean
@@ -171,14 +173,6 @@ __all__ = [
     "window_average",
     "wrapped_normal",
 ]
-
-
-def _publish(*modules: _ModuleType) -> None:
-    """Makes public classes pickle under their public names, so that their files may move."""
-    for module in modules:
-        for name in module.__all__:
-            if isinstance(public := getattr(module, name), type):
-                public.__module__ = module.__name__
 
 
 _publish(_modules[__name__], mcmc, solvers)

@@ -12,9 +12,10 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from rgeo._numerics.arguments import require_non_negative
-from rgeo._statistics.paths import wrapped_normal
-from rgeo.manifolds._delegate import require_manifold
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo._statistics.geodesics import wrapped_normal
+from rgeo.manifolds._derived import has
+from rgeo.manifolds._shapes import dtype_for
+from rgeo.manifolds.base import Manifold, Shape, require_manifold
 
 __all__ = ["near_origin", "origin", "projected", "random"]
 
@@ -42,10 +43,9 @@ def near_origin(manifold: Manifold, scale: ArrayLike = 1e-3) -> Initializer:
 
     def draw(key: Array, shape: Shape, dtype: DTypeLike) -> Array:
         start = manifold.origin(shape, dtype)
-        try:
+        if has(manifold, "exp", start):
             return wrapped_normal(key, manifold, start, scale)
-        except NotImplementedError:
-            return manifold.retract(start, jnp.multiply(scale, manifold.random_tangent(key, start)))
+        return manifold.retract(start, jnp.multiply(scale, manifold.random_tangent(key, start)))
 
     return _initializer(manifold, draw)
 
@@ -67,8 +67,7 @@ def _initializer(manifold: Manifold, draw: Initializer) -> Initializer:
     def init(
         key: Array, shape: Shape, dtype: DTypeLike | None = None, out_sharding: Any = None
     ) -> Array:
-        dtype = jax.dtypes.canonicalize_dtype(manifold._default_dtype if dtype is None else dtype)
-        x = draw(key, shape, dtype)
+        x = draw(key, shape, dtype_for(manifold, dtype))
         return x if out_sharding is None else jax.sharding.reshard(x, out_sharding)
 
     return init

@@ -11,6 +11,10 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rgeo._numerics.dtypes import working_dtype
+from rgeo.manifolds._derived import has
+from rgeo.manifolds._factors import factor_squares
+from rgeo.manifolds._moves import take_step
+from rgeo.manifolds._shapes import axes_of, has_boundary
 from rgeo.manifolds.base import Manifold, Shape
 
 __all__ = ["check_manifold"]
@@ -44,14 +48,10 @@ def check_manifold(
     # The checks need concrete numbers, even if the caller is being traced.
     with jax.core.eval_context(), np.errstate(all="ignore"):
         probe = _Probe(manifold, shape, dtype, seed)
-        for group in _REQUIRED + _OPTIONAL:
-            try:
-                for claim, (error, allowed) in group(probe):
-                    if not error <= allowed:
-                        failures.append(f"- {claim}: off by {error:.3g}, not {allowed:.3g} or less")
-            except NotImplementedError:
-                if group in _REQUIRED:
-                    raise
+        for group, needs in _GROUPS.items():
+            for claim, (error, allowed) in group(probe) if probe.has(*needs) else ():
+                if not error <= allowed:
+                    failures.append(f"- {claim}: off by {error:.3g}, not {allowed:.3g} or less")
     if failures:
         raise AssertionError(f"{manifold} on shape {shape} fails these:\n" + "\n".join(failures))
 
@@ -61,16 +61,37 @@ _Error = tuple[float, float]
 _Claims = Iterator[tuple[str, _Error]]
 
 
+# What a probe can call besides the manifold's methods.
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "take_step": take_step,
+    "factor_squares": factor_squares,
+    "levi_civita_hessian": Manifold.hessian,
+}
+
+
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _run(manifold: Manifold, name: str, mode: str, *arrays: Array) -> Any:
     """Maps a method over samples. Derivatives are taken in its second argument."""
-    method = getattr(manifold, name)
+    method = functools.partial(_FUNCTIONS.get(name) or getattr(type(manifold), name), manifold)
     forms = {
         "value": method,
         "jvp": lambda x, u, v: jax.jvp(lambda u: method(x, u), (u,), (v,))[1],
         "grad": jax.grad(lambda x, u: method(x, u).sum(), 1),
     }
     return jax.vmap(forms[mode])(*arrays)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _draw(manifold: Manifold, count: int, x: Array, u: Array) -> tuple[Array, Array]:
+    """A random tangent vector for each sample, and the parts along `u` of `count` of them."""
+
+    def draw(key: Array, x: Array, u: Array) -> tuple[Array, Array]:
+        w = manifold.random_tangent(key, x)
+        return w, manifold.inner(x, u, w)
+
+    keys = jax.random.split(jax.random.key(0), (len(x), count))
+    drawn, along = jax.vmap(jax.vmap(draw, (0, None, None)))(keys, x, u)
+    return drawn[:, 0], along
 
 
 class _Probe:
@@ -95,7 +116,7 @@ class _Probe:
         self.u, self.v = (self._unit(self.project_tangent(x, w)) for w in (u, v))
         self.step = 0.5
         # Geodesics are followed for this long, so they must not reach an edge.
-        while manifold._has_boundary and self.step > 1 / 64 and self._nears_edge():
+        while has_boundary(manifold) and self.step > 1 / 64 and self._nears_edge():
             self.step /= 2
         self.y = self.retract(x, self.step * self.u)
 
@@ -105,11 +126,17 @@ class _Probe:
 
         return call
 
+    def has(self, *names: str) -> bool:
+        return all(has(self.manifold, name, self.x[0]) for name in names)
+
+    def origins(self) -> np.ndarray:
+        return np.broadcast_to(self.manifold.origin(self.x.shape[1:], self.x.dtype), self.x.shape)
+
     def _nears_edge(self) -> bool:
         return any(np.any(self.residual(self.x + self.step * w) >= 1) for w in (self.u, self.v))
 
     def _unit(self, u: np.ndarray) -> np.ndarray:
-        axes = tuple(axis + (axis >= 0) for axis in self.manifold._axes(u.shape[1:]))
+        axes = tuple(axis + (axis >= 0) for axis in axes_of(self.manifold, u.shape[1:]))
         return u / np.expand_dims(np.sqrt(self.inner(self.x, u, u)), axes)
 
     def slope(self, y: np.ndarray, velocity: np.ndarray) -> float:
@@ -178,13 +205,12 @@ def _retraction(m: _Probe) -> _Claims:
     yield "retract keeps its derivative there", m.same(m.retract(x, 0 * u, u, mode="jvp"), u)
     yield (
         "an optimiser's step retracts along the tangent part",
-        m.same(m._apply_update(x, m.a / 8), along),
+        m.same(m.take_step(x, m.a / 8), along),
     )
 
 
 def _origin(m: _Probe) -> _Claims:
-    origin = np.broadcast_to(m.manifold.origin(m.x.shape[1:], m.x.dtype), m.x.shape)
-    yield "origin is on the manifold", m.small(m.residual(origin))
+    yield "origin is on the manifold", m.small(m.residual(m.origins()))
 
 
 def _transport(m: _Probe) -> _Claims:
@@ -203,6 +229,13 @@ def _hessian(m: _Probe) -> _Claims:
     scale = _size(m.norm(x, on_u)) + _size(m.norm(x, m.gradient(x, m.a)))
     yield "hessian is tangent", m.tangent(x, on_u)
     yield "hessian is symmetric", m.small((m.inner(x, on_u, v) - m.inner(x, on_v, u)) / scale)
+    if not m.has("exp"):
+        expected = m.levi_civita_hessian(x, m.a, m.ehvp(u), u)
+        yield (
+            "hessian is the one that the metric gives",
+            m.small(m.norm(x, on_u - expected) / scale),
+        )
+        return
     bend = m.difference(lambda t: m.slope(m.exp(x, t * u), m.exp(x, t * u, u, mode="jvp")))
     error = (m.inner(x, on_u, u).sum() - bend) / scale
     yield "hessian matches finite differences along exp", m.roughly_small(error)
@@ -216,8 +249,50 @@ def _exp(m: _Probe) -> _Claims:
     yield "exp sets out along u", m.same(m.exp(x, 0 * u, u, mode="jvp"), u)
     yield "exp keeps its speed", m.small(m.norm(end, arrival) - 1)
     yield "exp retraces its path", m.same(m.exp(end, -m.step * arrival), x)
-    moved = m.parallel_transport(x, end, u)
-    yield "parallel_transport carries a geodesic's velocity", m.same(moved, arrival)
+    if m.has("parallel_transport"):
+        moved = m.parallel_transport(x, end, u)
+        yield "parallel_transport carries a geodesic's velocity", m.same(moved, arrival)
+
+
+def _geodesic_flow(m: _Probe) -> _Claims:
+    x, u = m.x, m.step * m.u
+    end, arrival = m.geodesic_flow(x, u)
+    if m.has("exp"):
+        yield "geodesic_flow ends where exp does", m.same(end, m.exp(x, u))
+        yield "geodesic_flow gives exp's velocity", m.same(arrival, m.exp(x, u, u, mode="jvp"))
+        return
+    velocity = m.difference(lambda t: m.geodesic_flow(x, (1 + t) * u)[0])
+    yield "geodesic_flow lands on the manifold", m.small(m.residual(end))
+    yield "geodesic_flow gives its velocity", m.roughly_small(_size(velocity - arrival) / _size(u))
+    yield "geodesic_flow keeps its speed", m.small(m.norm(end, arrival) - m.step)
+    yield "geodesic_flow retraces its path", m.same(m.geodesic_flow(end, -arrival)[0], x)
+
+
+def _random_tangent(m: _Probe) -> _Claims:
+    count = int(np.clip(2**22 // m.x.size, 64, 4096))
+    drawn, along = _draw(m.manifold, count, m.x, m.u)
+    variance = np.mean(np.square(along, dtype=float), 1)
+    yield "random_tangent is tangent", m.tangent(m.x, np.asarray(drawn))
+    # Each bound is six standard errors.
+    yield "random_tangent has mean 0", (abs(float(np.mean(along))), 6 / along.size**0.5)
+    yield "random_tangent has variance 1", (abs(variance.mean() - 1), 6 * (2 / along.size) ** 0.5)
+    yield (
+        "random_tangent is alike in all directions",
+        (np.abs(variance - 1).max(), 8 * (2 / count) ** 0.5),
+    )
+
+
+def _decay(m: _Probe) -> _Claims:
+    def decay(fraction: float) -> np.ndarray:
+        return m.decay_update(m.x, np.full(_SAMPLES, fraction, m.x.real.dtype))
+
+    yield "decay_update is tangent", m.tangent(m.x, decay(0.25))
+    yield "decay_update is 0 for the fraction 0", _equal(decay(0), 0)
+    if m.has("log", "origin"):
+        velocity, inward = m.difference(decay), m.log(m.x, m.origins())
+        still, off = (m.factor_squares(m.x, w) for w in (velocity, velocity - inward))
+        error = np.sqrt(np.minimum(still, off)) / (1 + np.max(m.norm(m.x, inward)))
+        yield "decay_update is 0, or heads for the origin", m.roughly_small(error)
 
 
 def _log(m: _Probe) -> _Claims:
@@ -225,8 +300,9 @@ def _log(m: _Probe) -> _Claims:
     yield "log is tangent", m.tangent(x, u)
     yield "log is 0 at equal points", m.small(m.norm(x, m.log(x, x)))
     yield "dist is the length of log", m.small(m.dist(x, y) - m.norm(x, u))
-    yield "exp undoes log", m.same(m.exp(x, u), y)
-    yield "log undoes exp", m.same(m.log(x, m.exp(x, m.step * m.v)), m.step * m.v)
+    if m.has("exp"):
+        yield "exp undoes log", m.same(m.exp(x, u), y)
+        yield "log undoes exp", m.same(m.log(x, m.exp(x, m.step * m.v)), m.step * m.v)
 
 
 def _dist(m: _Probe) -> _Claims:
@@ -248,6 +324,20 @@ def _parallel_transport(m: _Probe) -> _Claims:
     yield "parallel_transport back undoes it", m.same(m.parallel_transport(y, x, v), m.v)
 
 
-_Group = Callable[[_Probe], _Claims]
-_REQUIRED: list[_Group] = [_points, _metric, _gradient, _retraction]
-_OPTIONAL: list[_Group] = [_origin, _transport, _hessian, _exp, _log, _dist, _parallel_transport]
+# Each group of claims, and the operations that it needs.
+_GROUPS: dict[Callable[[_Probe], _Claims], tuple[str, ...]] = {
+    _points: (),
+    _metric: (),
+    _gradient: (),
+    _retraction: (),
+    _origin: ("origin",),
+    _transport: ("transport",),
+    _random_tangent: ("random_tangent",),
+    _hessian: ("hessian",),
+    _exp: ("exp",),
+    _geodesic_flow: ("geodesic_flow",),
+    _log: ("log",),
+    _dist: ("dist",),
+    _parallel_transport: ("parallel_transport",),
+    _decay: ("decay_update",),
+}

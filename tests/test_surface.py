@@ -1,14 +1,21 @@
 import ast
+import copy
+import graphlib
+import inspect
+import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 import rgeo
 from tests.frozen.cases import FOLDER, surface
 
 SOURCE = Path(rgeo.__file__).parent
 LAYERS = [
-    ["_numerics"],
+    ["_numerics", "_pickling"],
     ["manifolds"],
     ["_leaves", "_statistics"],
     ["_transforms"],
@@ -33,6 +40,60 @@ def test_imports_point_one_way_and_stay_among_the_runtime_dependencies():
                     assert rest[0] == own or depth[rest[0]] < depth[own], (path, rest)
                 else:
                     assert package in outside, (path, package)
+
+
+def test_no_imports_form_a_cycle_even_for_type_checking():
+    def name(path):
+        parts = path.relative_to(SOURCE.parent).with_suffix("").parts
+        return ".".join(parts).removesuffix(".__init__")
+
+    graph = {name(path): set() for path in SOURCE.rglob("*.py")}
+    for path in SOURCE.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+                module = f"{node.module}.{alias.name}"
+                graph[name(path)].add(module if module in graph else node.module)
+    assert "rgeo.manifolds._calling" in graph["rgeo.manifolds.base"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_code_outside_manifolds_touches_a_manifolds_private_members():
+    def family(cls):
+        return [cls, *(found for child in cls.__subclasses__() for found in family(child))]
+
+    ours = [cls for cls in family(rgeo.Manifold) if cls.__module__.startswith("rgeo.")]
+    private = {name for cls in ours for name in vars(cls) if re.match("_[a-z]", name)}
+    assert "_axes" in private
+    outside = set(SOURCE.rglob("*.py")) - set((SOURCE / "manifolds").rglob("*.py"))
+    for path in outside:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+                assert node.attr not in private, (path, node.lineno)
+            elif isinstance(node, ast.Constant):
+                assert node.value not in private, (path, node.lineno)
+
+
+def test_public_classes_show_their_source():
+    for module in (rgeo, rgeo.mcmc, rgeo.solvers):
+        for name in module.__all__:
+            if isinstance(public := getattr(module, name), type):
+                assert f"class {name}" in inspect.getsource(public)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        rgeo.Product((rgeo.Exact(rgeo.Sphere(radius=2.0)), 3)),
+        rgeo.TraceState(1, {"w": 2.0}, None),
+        rgeo.solvers.LBFGS(3),
+        rgeo.solvers.Status.STEP_LIMIT,
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_pickles_hold_public_names_alone(value):
+    assert not re.search(rb"rgeo\.manifolds|\._", pickle.dumps(value))
+    for twin in (pickle.loads(pickle.dumps(value)), copy.copy(value), copy.deepcopy(value)):
+        assert type(twin) is type(value) and twin == value
 
 
 def test_importing_starts_no_backend_and_changes_no_setting():

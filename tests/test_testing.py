@@ -39,6 +39,30 @@ class Kinked(rgeo.Euclidean):
         return jnp.sqrt((y - x) ** 2)
 
 
+class Wild(rgeo.Sphere):
+    def random_tangent(self, key, x):
+        return 1.1 * super().random_tangent(key, x)
+
+    def geodesic_flow(self, x, u):
+        return self.exp(x, u), self.project_tangent(self.exp(x, u), u)
+
+    def decay_update(self, x, fraction):
+        return -fraction * self.log(x, self.origin(x.shape, x.dtype))
+
+
+class Unbent(rgeo.Manifold):
+    """A sphere without exp."""
+
+    def project(self, x):
+        return x / jnp.linalg.norm(x, axis=-1, keepdims=True)
+
+    def project_tangent(self, x, u):
+        return u - x * (x * u).sum(-1, keepdims=True)
+
+    def hessian(self, x, egrad, ehvp, u):
+        return self.project_tangent(x, ehvp)
+
+
 @pytest.mark.parametrize(
     ("manifold", "claim"),
     [
@@ -48,6 +72,8 @@ class Kinked(rgeo.Euclidean):
         (Shrinking(), "parallel_transport is an isometry"),
         (Chord(), "log undoes exp"),
         (Flat(), "hessian matches finite differences"),
+        (Wild(), "(?s)random_tangent has variance 1.*flow gives exp's velocity.*heads for the"),
+        (Unbent(), "hessian is the one that the metric gives"),
         (Kinked(), "dist has gradient 0 at equal points"),
     ],
     ids=lambda value: type(value).__name__,

@@ -14,7 +14,8 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.dtypes import epsilon, widen, working_dtype
 from rgeo._numerics.guards import largest, safe_reciprocal
 from rgeo._numerics.sums import real_product
-from rgeo.manifolds._conventions import rounded
+from rgeo.manifolds._moves import take_step
+from rgeo.manifolds._shapes import rounded
 
 # A point or a tangent vector: one array, in float32 or wider, for each leaf that can move.
 Arrays = list[Array]
@@ -88,7 +89,7 @@ class Space:
         return size * jnp.sqrt(self.inner(x, unit, unit))
 
     def retract(self, x: Arrays, u: Arrays) -> Arrays:
-        return self.each("_apply_update", x, u)
+        return list(map(take_step, (leaf.manifold for leaf in self.leaves.values()), x, u))
 
     def transport(self, x: Arrays, y: Arrays, u: Arrays) -> Arrays:
         return self.each("transport", x, y, u)

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from rgeo._leaves.paths import Path
 from rgeo._numerics.arguments import is_traced
+from rgeo.manifolds._shapes import axes_of, takes_batch
 from rgeo.manifolds.base import Manifold
 
 _FEWEST_LEAVES = 4
@@ -33,7 +34,7 @@ def map_stacked(
     for paths in groups.values():
         manifold, x, *rest = calls[paths[0]]
         # Elementwise work is no dearer to compile than the stacking itself.
-        worthwhile = is_traced((x, rest)) and manifold._axes(x.shape)
+        worthwhile = is_traced((x, rest)) and axes_of(manifold, x.shape)
         most = max(1, _MOST_ENTRIES // max(1, x.size)) if worthwhile else 1
         for chunk in (paths[i : i + most] for i in range(0, len(paths), most)):
             if len(chunk) < _FEWEST_LEAVES:
@@ -49,7 +50,7 @@ def _run(
 ) -> list[Any]:
     stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *members)
     # Under vmap, both sides of a branch would run.
-    plain = broadcasts and manifold._takes_batch(members[0][0].shape)
+    plain = broadcasts and takes_batch(manifold, members[0][0].shape)
     result = f(manifold, *stacked) if plain else jax.vmap(lambda *a: f(manifold, *a))(*stacked)
     return _unstack(result, len(members))
 

@@ -4,8 +4,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._numerics.dtypes import epsilon, extreme
-from rgeo._numerics.guards import curb, largest, rescaling, with_derivative_of
+from rgeo._numerics import ranges
+from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.guards import cap_entries, largest, rescaling, with_derivative_of
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
@@ -31,9 +32,9 @@ def is_definite(a: Array, rounding: float = 0) -> Array:
 def make_definite(a: Array, rounding: float | None = None) -> Array:
     """The symmetric part of `a`, with eigenvalues raised if it is not safely definite."""
     rounding = rounding or epsilon(a)
-    a = symmetric(curb(a, extreme(a, 3 / 4), MATRIX))
+    a = symmetric(cap_entries(a, ranges.safe_to_factorize(a), MATRIX))
     fine = is_definite(a, rounding) & (
-        jnp.min(diagonal(a), -1)[..., None, None] > extreme(a, -3 / 4)
+        jnp.min(diagonal(a), -1)[..., None, None] > (1 / ranges.safe_to_factorize(a))
     )
 
     def repair(a: Array) -> Array:
@@ -51,7 +52,7 @@ def _raise_eigenvalues(a: Array, least: float) -> Array:
     values, vectors = spectrum(a * scale)
     values = values / scale[..., 0]
     size = largest(values, (-1,))
-    floor = jnp.maximum(least * jnp.where(size > 0, size, 1), 2 * extreme(a, -3 / 4))
+    floor = jnp.maximum(least * jnp.where(size > 0, size, 1), 2 * (1 / ranges.safe_to_factorize(a)))
     raised = jnp.maximum(values, floor)
     gaps, rises = (v[..., :, None] - v[..., None, :] for v in (values, raised))
     slopes = jnp.where(gaps == 0, (values > floor)[..., None], rises / gaps)
@@ -61,14 +62,16 @@ def _raise_eigenvalues(a: Array, least: float) -> Array:
 def gram_factor(a: Array, damping: ArrayLike = 0) -> tuple[Array, Array]:
     """The Cholesky pair of a*a + damping. A few roundings on the diagonal keep it finite."""
     gram = matmul(adjoint(a), a)
-    ridge = 4 * _margin(gram, epsilon(a)) * gram + damping + extreme(a, -3 / 4)
+    ridge = 4 * _margin(gram, epsilon(a)) * gram + damping + (1 / ranges.safe_to_factorize(a))
     return cholesky_pair(gram + (ridge * identity_like(gram)).astype(a.dtype))
 
 
 def stretch(factor: Array, inverse: Array, u: Array) -> Array:
     """x + u + u x⁻¹ u / 2, from x's Cholesky pair, as a sum of two Gram matrices."""
-    step = curb(u, extreme(u, 1 / 2) * jnp.maximum(1, largest(factor, MATRIX)), MATRIX)
-    moved = curb(factor + matmul(step, adjoint(inverse)), extreme(u, 7 / 16), MATRIX)
+    step = cap_entries(
+        u, ranges.safe_to_multiply(u) * jnp.maximum(1, largest(factor, MATRIX)), MATRIX
+    )
+    moved = cap_entries(factor + matmul(step, adjoint(inverse)), ranges.safe_to_square(u), MATRIX)
     return (matmul(factor, adjoint(factor)) + matmul(moved, adjoint(moved))) / 2
 
 

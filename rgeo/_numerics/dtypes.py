@@ -1,5 +1,8 @@
 """The precision that things are computed in."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
@@ -19,9 +22,10 @@ def epsilon(x: Array) -> float:
     return float(jnp.finfo(x.dtype).eps)
 
 
-def extreme(x: Array, power: float) -> float:
-    """A power of the largest number of `x`'s dtype."""
-    return 2.0 ** int(power * jnp.finfo(x.dtype).maxexp)
+def common_dtype(*arrays: Array) -> jnp.dtype:
+    """The dtype that holds them all, whatever the promotion mode."""
+    with jax.numpy_dtype_promotion("standard"):
+        return functools.reduce(jnp.promote_types, (array.dtype for array in arrays))
 
 
 def round_to(x: Array, dtype: DTypeLike) -> Array:

@@ -65,7 +65,7 @@ def largest(u: Array, axes: Axes) -> Array:
     return jnp.max(jnp.abs(lax.stop_gradient(u)), axes, keepdims=True, initial=0)
 
 
-def curb(u: Array, limit: Array | float, axes: Axes) -> Array:
+def cap_entries(u: Array, limit: Array | float, axes: Axes) -> Array:
     """`u`, scaled down where an entry is above `limit`: a cheap guard against overflow."""
     size, half = largest(u, axes), 2.0 ** -(jnp.finfo(u.dtype).maxexp // 2)
     # In two factors, because the ratio alone may underflow.

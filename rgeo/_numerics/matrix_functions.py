@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rgeo._numerics import series
-from rgeo._numerics.dtypes import epsilon, extreme
+from rgeo._numerics import ranges, series
+from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import largest
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -39,7 +39,7 @@ def spectrum(s: Array) -> Spectrum:
 def exp_symmetric(s: Array) -> Array:
     """The exponential of a symmetric matrix, which is scaled down if that would overflow."""
     values, vectors = spectrum(s)
-    fit = jnp.minimum(1, math.log(extreme(s, 13 / 16)) / largest(values, (-1,)))
+    fit = jnp.minimum(1, math.log(ranges.safe_to_sum(s)) / largest(values, (-1,)))
     return exp_from(s * fit[..., None], Spectrum(values * fit, vectors))
 
 

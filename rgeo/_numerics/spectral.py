@@ -1,6 +1,6 @@
-"""Steepest ascent under the spectral norm, among the tangent vectors of an orthonormal frame.
+"""Steepest ascent under the spectral norm, among the tangent vectors of an orthonormal matrix.
 
-For a tall frame x and a gradient x k + c, with k skew and c outside x, the dual problem is to
+For a tall matrix x and a gradient x k + c, with k skew and c outside x, the dual problem is to
 choose a Hermitian s that minimises the nuclear norm of x (k + s) + c. It is solved by reweighted
 least squares, on square matrices alone. Each round gives a tangent vector and a bound on the best.
 """

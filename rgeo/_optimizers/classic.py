@@ -7,9 +7,9 @@ from rgeo._transforms.adam import scale_by_adam, scale_by_adamax
 from rgeo._transforms.decay import Mask, geodesic_decay, l2_regularization
 from rgeo._transforms.descent import Rate, chain, descend
 from rgeo._transforms.gradient import riemannian_gradient
-from rgeo._transforms.leafwise import Transformation
 from rgeo._transforms.momentum import trace
 from rgeo._transforms.squares import scale_by_adadelta, scale_by_rms, scale_by_rss
+from rgeo._transforms.walk import Transformation
 
 
 def sgd(

@@ -6,7 +6,7 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._transforms.descent import Rate, chain, descend
 from rgeo._transforms.dog import scale_by_dog
 from rgeo._transforms.gradient import riemannian_gradient
-from rgeo._transforms.leafwise import Transformation
+from rgeo._transforms.walk import Transformation
 
 
 def dog(

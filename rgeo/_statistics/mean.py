@@ -13,7 +13,7 @@ from rgeo._numerics.arguments import require
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.sharding import partitioned
-from rgeo.manifolds._conventions import as_inexact, rounded
+from rgeo.manifolds._shapes import as_inexact, axes_of, rounded
 from rgeo.manifolds._weights import heaviest, weighted_set
 from rgeo.manifolds.base import Manifold
 
@@ -58,7 +58,7 @@ class _Problem(NamedTuple):
     weights: Array
 
     def spread(self, numbers: Array) -> Array:
-        return jnp.expand_dims(numbers, self.manifold._axes(self.points.shape))
+        return jnp.expand_dims(numbers, axes_of(self.manifold, self.points.shape))
 
     def pull(self, axis: int, x: Array) -> tuple[Array, Array]:
         """The weighted mean of the logs, which is 0 at the mean, and of their squared lengths."""

@@ -9,8 +9,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._numerics.sharding import partitioned
-from rgeo.manifolds._conventions import as_inexact, raise_rank
-from rgeo.manifolds._weights import batch_axes
+from rgeo.manifolds._shapes import as_inexact, raise_rank
+from rgeo.manifolds._weights import set_axis
 from rgeo.manifolds.base import Manifold
 
 # Entries in a block of pairs: few enough to stay in a CPU's cache.
@@ -45,10 +45,10 @@ def pairwise_dist(
 def _pairwise(manifold: Manifold, x: Array, y: Array, squared: bool) -> Array:
     for points in (x, y):
         manifold.validate(points.shape, points.dtype)
-        batch_axes(manifold, points.shape)
+        set_axis(manifold, points.shape)
     x, y = (raise_rank(manifold, points, max(x.ndim, y.ndim)) for points in (x, y))
     axis, dist = (
-        batch_axes(manifold, x.shape)[-1],
+        set_axis(manifold, x.shape),
         manifold.squared_dist if squared else manifold.dist,
     )
     rows = jnp.expand_dims(jnp.moveaxis(x, axis, 0), axis + 1)

@@ -12,7 +12,9 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import require_decay_rate, require_non_negative
 from rgeo._numerics.guards import safe_reciprocal, safe_sqrt
 from rgeo._transforms.buffers import blend, debias, no_steps, remember, squares_like
-from rgeo._transforms.leafwise import Transformation, leafwise
+from rgeo._transforms.leafwise import leafwise
+from rgeo._transforms.walk import Transformation
+from rgeo.manifolds._factors import factor_squares, scale_factors
 from rgeo.manifolds.base import Manifold
 
 
@@ -67,7 +69,7 @@ def scale_by_adam(
     ) -> tuple[Array, ScaleByAdamState]:
         count = optax.safe_increment(state.count)
         mu = blend(manifold, x, u, state.mu, state.point, b1)
-        nu = b2 * state.nu + (1 - b2) * manifold._factor_squares(x, u)
+        nu = b2 * state.nu + (1 - b2) * factor_squares(manifold, x, u)
         nu_hat = (
             jnp.maximum(state.nu_max, debias(nu, b2, count)) if amsgrad else debias(nu, b2, count)
         )
@@ -81,7 +83,7 @@ def scale_by_adam(
         else:
             scales = debias(scales, b1, count)
         state = ScaleByAdamState(count, mu, nu, nu_hat if amsgrad else None, remember(manifold, x))
-        return manifold._scale_factors(heading, scales), state
+        return scale_factors(manifold, heading, scales), state
 
     return leafwise(manifolds, ScaleByAdamState, init, update)
 
@@ -112,9 +114,9 @@ def scale_by_adamax(
     ) -> tuple[Array, ScaleByAdamaxState]:
         count = optax.safe_increment(state.count)
         mu = blend(manifold, x, u, state.mu, state.point, b1)
-        nu = jnp.maximum(b2 * state.nu, safe_sqrt(manifold._factor_squares(x, u)) + eps)
-        step = manifold._scale_factors(
-            manifold.from_frame(x, mu), debias(safe_reciprocal(nu), b1, count)
+        nu = jnp.maximum(b2 * state.nu, safe_sqrt(factor_squares(manifold, x, u)) + eps)
+        step = scale_factors(
+            manifold, manifold.from_frame(x, mu), debias(safe_reciprocal(nu), b1, count)
         )
         return step, ScaleByAdamaxState(count, mu, nu, remember(manifold, x))
 

@@ -14,8 +14,13 @@ from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import require, require_decay_rate, require_non_negative
 from rgeo._transforms.buffers import no_steps
-from rgeo._transforms.leafwise import PADDING, State, Transformation, current_leaves, leafwise
-from rgeo.manifolds._conventions import rounded
+from rgeo._transforms.leafwise import State, leafwise
+from rgeo._transforms.padding import PADDING
+from rgeo._transforms.walk import Transformation, current_leaves
+from rgeo.manifolds._derived import derived, has
+from rgeo.manifolds._moves import interpolate
+from rgeo.manifolds._operations import POINT, SCALAR
+from rgeo.manifolds._shapes import rounded
 from rgeo.manifolds.base import Manifold
 
 
@@ -165,7 +170,7 @@ def _watch(
                 "An average must see every row in every step. Chain it after "
                 "rgeo.sparse.rowwise(...), not inside it."
             )
-        leaves = current_leaves(params, manifolds, extra.get("manifolds"))
+        leaves = current_leaves(params, manifolds, extra)
         points = replace(
             params, dict.fromkeys(by_path(params)) | {path: leaf.x for path, leaf in leaves.items()}
         )
@@ -177,6 +182,12 @@ def _watch(
 @jax.jit
 def _toward(manifold: Manifold, x: Array, y: Array, share: Array) -> Array:
     # A learned curvature may have moved the manifold since x was stored.
-    return jnp.where(
-        share >= 1, y, manifold._approach(manifold.project(x), y, share.astype(x.real.dtype))
-    )
+    return jnp.where(share >= 1, y, approach(manifold, manifold.project(x), y, share))
+
+
+@derived((POINT, POINT, SCALAR), POINT, follows=("exp", "log", "project"))
+def approach(manifold: Manifold, x: Array, y: Array, share: Array) -> Array:
+    """Goes this share of the way along the geodesic, or the chord if there is no `log`."""
+    if has(manifold, "interpolate", x):
+        return interpolate(manifold, x, y, share.reshape((1,) * x.ndim))
+    return manifold.project(x + share.astype(x.dtype) * (y - x))

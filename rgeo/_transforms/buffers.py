@@ -8,15 +8,26 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo.manifolds._factors import factor_squares
+from rgeo.manifolds._wrapper import own_transports
 from rgeo.manifolds.base import Manifold
 
 
 def remember(manifold: Manifold, x: Array) -> Array | None:
-    """What `bring` will need to know of `x`. It is a copy, or donating both would fail."""
-    return jnp.copy(x) if manifold._needs_previous_point else None
+    """What `transport_buffer` needs of `x`. It is a copy, or donating both would fail."""
+    return jnp.copy(x) if own_transports(manifold) else None
 
 
-def bring(manifold: Manifold, x: Array, buffer: Array, previous: Array | None) -> Array:
+def may_lack_point(manifold: Manifold) -> bool:
+    """Whether a stored state may have no previous point, though this manifold needs one.
+
+    Format version 1 kept none for a subclass of `Stiefel`, `SPD` or a wrapper with a `transport`
+    of its own. Such a buffer is carried for one step, and the point is kept from then on.
+    """
+    return not any(found.__module__.startswith("rgeo.") for found in own_transports(manifold))
+
+
+def transport_buffer(manifold: Manifold, x: Array, buffer: Array, previous: Array | None) -> Array:
     """Moves a buffer, in frame coordinates, to `x`."""
     if previous is None:
         return manifold.carry(x, buffer)
@@ -30,7 +41,7 @@ def no_steps() -> Array:
 
 def squares_like(manifold: Manifold, x: Array, value: ArrayLike = 0) -> Array:
     """A second moment for each point, built from `x` so that it is sharded alike."""
-    return jnp.full_like(manifold._factor_squares(x, x), value)
+    return jnp.full_like(factor_squares(manifold, x, x), value)
 
 
 def per_row(numbers: Array, like: Array) -> Array:
@@ -47,4 +58,6 @@ def blend(
     manifold: Manifold, x: Array, u: Array, buffer: Array, previous: Array | None, decay: ArrayLike
 ) -> Array:
     """Brings a moving average of tangent vectors to `x`, and adds `u` to it."""
-    return decay * bring(manifold, x, buffer, previous) + (1 - decay) * manifold.to_frame(x, u)
+    return decay * transport_buffer(manifold, x, buffer, previous) + (
+        1 - decay
+    ) * manifold.to_frame(x, u)

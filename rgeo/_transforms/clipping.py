@@ -1,6 +1,5 @@
 """Clipping by the Riemannian norm."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,13 +7,14 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import match
-from rgeo._leaves.paths import PyTree, replace
+from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.arguments import require_positive
-from rgeo._numerics.dtypes import widen
-from rgeo._numerics.guards import length, rescaling
-from rgeo._transforms.leafwise import Transformation, current_leaves
+from rgeo._numerics.guards import rescaling
+from rgeo._numerics.norms import total_length
+from rgeo._transforms.walk import Transformation, Walk
+from rgeo.manifolds._shapes import axes_of
+from rgeo.manifolds.base import Manifold
 
 
 def clip_by_norm(
@@ -35,7 +35,7 @@ def clip_by_norm(
         >>> round(float(ball.norm(x, tx.update(jnp.array([1e6, 0]), tx.init(x), x)[0])), 3)
         2.0
     """
-    return _clip(max_norm, manifolds, tangent, lambda norms: norms)
+    return _clip(max_norm, manifolds, tangent, pooled=False)
 
 
 def clip_by_global_norm(
@@ -45,38 +45,31 @@ def clip_by_global_norm(
 
     The arguments are as in `clip_by_norm`.
     """
-
-    def pool(norms: list[Array]) -> list[Array]:
-        total = length(jnp.stack([length(n.ravel(), (0,))[0] for n in norms]), (0,))[0]
-        return [jnp.broadcast_to(total, n.shape) for n in norms]
-
-    return _clip(max_norm, manifolds, tangent, pool)
+    return _clip(max_norm, manifolds, tangent, pooled=True)
 
 
-def _clip(
-    max_norm: ArrayLike,
-    manifolds: Manifolds,
-    tangent: bool,
-    pool: Callable[[list[Array]], list[Array]],
-) -> Transformation:
-    """`pool` turns each leaf's norms, one a point, into those that are held to the limit."""
+def _clip(max_norm: ArrayLike, manifolds: Manifolds, tangent: bool, pooled: bool) -> Transformation:
     parse(manifolds)
     require_positive(max_norm=max_norm)
+
+    def measure(manifold: Manifold, x: Array, u: Array) -> Array:
+        norms = manifold.norm(x, u if tangent else manifold.gradient(x, u))
+        return jnp.expand_dims(norms, axes_of(manifold, x.shape))
+
+    def shrink(manifold: Manifold, x: Array, u: Array, norm: Array) -> Array:
+        most = jnp.asarray(max_norm).astype(norm.dtype)
+        norm = jnp.maximum(norm, most)
+        scale = rescaling(norm, ())  # The ratio alone may underflow.
+        return u * scale.astype(u.dtype) * (most / (norm * scale)).astype(u.dtype)
 
     def update(
         updates: PyTree, state: optax.EmptyState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, optax.EmptyState]:
-        leaves = current_leaves(params, manifolds, extra.get("manifolds"))
-        given, norms, clipped = match(updates, params, leaves, "a gradient"), [], {}
-        for path, u in given.items():
-            manifold, x = leaves[path].manifold, widen(leaves[path].x)
-            norms.append(manifold.norm(x, u if tangent else manifold.gradient(x, u)))
-        for (path, u), norm in zip(given.items(), pool(norms) if norms else [], strict=True):
-            norm = jnp.expand_dims(
-                jnp.maximum(norm, max_norm), leaves[path].manifold._axes(u.shape)
-            )
-            scale = rescaling(norm, ())  # The ratio alone may underflow.
-            clipped[path] = (u * scale * (max_norm / (norm * scale))).astype(u.dtype)
-        return replace(updates, clipped), state
+        walk = Walk(updates, params, manifolds, extra)
+        norms = walk.map(measure, walk.given)
+        if pooled:
+            norms = dict.fromkeys(norms, total_length(norms.values()))
+        clipped = walk.map(shrink, walk.given, norms)
+        return walk.updates({p: u.astype(walk.given[p].dtype) for p, u in clipped.items()}), state
 
     return Transformation(lambda params: optax.EmptyState(), update)

@@ -8,14 +8,12 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import match
-from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show, show_all
+from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, show, show_all
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.arguments import is_plain_zero, require_non_negative
-from rgeo._numerics.dtypes import widen
 from rgeo._transforms.buffers import no_steps
 from rgeo._transforms.descent import Rate, rate_at, require_rate
-from rgeo._transforms.leafwise import Transformation, current_leaves, without_padding
+from rgeo._transforms.walk import Transformation, Walk
 from rgeo.manifolds.base import Manifold
 
 Mask: TypeAlias = PyTree | Callable[[PyTree], PyTree] | None
@@ -40,7 +38,14 @@ def l2_regularization(
     def update(
         updates: PyTree, state: optax.EmptyState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, optax.EmptyState]:
-        return _add(lambda _, x: x * weight_decay, updates, params, manifolds, mask, extra), state
+        return _add(
+            lambda _, x: x * jnp.asarray(weight_decay).astype(x.dtype),
+            updates,
+            params,
+            manifolds,
+            mask,
+            extra,
+        ), state
 
     return Transformation(lambda params: optax.EmptyState(), update)
 
@@ -100,14 +105,15 @@ def _add(
     mask: Mask,
     extra: dict[str, Any],
 ) -> PyTree:
-    leaves = current_leaves(params, manifolds, extra.get("manifolds"))
-    flags = by_path(True if mask is None else mask(params) if callable(mask) else mask)
-    sums = {}
-    for path, u in match(updates, params, leaves, "a gradient").items():
-        if (flag := _flag(flags, path)) is not False:
-            extra_term = term(leaves[path].manifold, widen(leaves[path].x))
-            sums[path] = u + (extra_term if flag is True else jnp.where(flag, extra_term, 0))
-    return replace(updates, without_padding(sums, extra))
+    walk = Walk(updates, params, manifolds, extra)
+    masked = by_path(True if mask is None else mask(params) if callable(mask) else mask)
+    flags = {path: _flag(masked, path) for path in walk.given}
+    chosen = {path: u for path, u in walk.given.items() if flags[path] is not False}
+    terms = walk.map(lambda manifold, x, u: term(manifold, x), chosen)
+    for path, flag in flags.items():
+        if path in terms and flag is not True:
+            terms[path] = jnp.where(flag, terms[path], 0)
+    return walk.updates({path: chosen[path].astype(t.dtype) + t for path, t in terms.items()})
 
 
 def _flag(flags: dict[Path, Any], path: Path) -> Any:

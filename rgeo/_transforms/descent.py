@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import PyTree, by_path, is_absent, replace
 from rgeo._numerics.arguments import require_non_negative
-from rgeo._transforms.leafwise import Transformation
+from rgeo._transforms.walk import Transformation
 
 Rate: TypeAlias = ArrayLike | optax.Schedule
 

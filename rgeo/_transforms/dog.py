@@ -7,21 +7,18 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import assign, match
-from rgeo._leaves.paths import Path, PyTree, by_path, mirror, replace
+from rgeo._leaves.assignment import assign
+from rgeo._leaves.paths import PyTree, by_path, mirror
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics import series
 from rgeo._numerics.arguments import require, require_positive
 from rgeo._numerics.dtypes import widen
-from rgeo._numerics.guards import length, safe_reciprocal
-from rgeo._numerics.sharding import partitioned
-from rgeo._transforms.leafwise import (
-    Transformation,
-    check_buffers,
-    current_leaves,
-    require_state,
-    without_padding,
-)
+from rgeo._numerics.guards import safe_reciprocal
+from rgeo._numerics.norms import total_length
+from rgeo._transforms.padding import with_stand_ins
+from rgeo._transforms.state import check_buffers, require_state
+from rgeo._transforms.walk import Transformation, Walk
+from rgeo.manifolds._derived import has
 from rgeo.manifolds.base import Manifold
 
 
@@ -60,39 +57,28 @@ def scale_by_dog(
     def update(
         updates: PyTree, state: ScaleByDogState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, ScaleByDogState]:
-        leaves = current_leaves(params, manifolds, extra.get("manifolds"))
+        walk = Walk(updates, params, manifolds, extra)
         require_state(state, ScaleByDogState)
         starts, dtype = by_path(state.start), state.distance.dtype
-        check_buffers("start", starts, {path: leaf.x for path, leaf in leaves.items()}, leaves)
-        given, distances, norms = match(updates, params, leaves, "a gradient"), {}, {}
-        for path, u in given.items():
-            manifold, x, start = leaves[path].manifold, widen(leaves[path].x), starts[path]
+        points = {path: leaf.x for path, leaf in walk.leaves.items()}
+        check_buffers("start", starts, points, walk.leaves)
+
+        def measure(manifold: Manifold, x: Array, u: Array, start: Array) -> tuple[Array, Array]:
             # A learned curvature may have moved the manifold since the start was stored.
             start = manifold.project(start) if "manifolds" in extra else jnp.asarray(start)
-            distances[path], norms[path] = _dist(manifold, start, x), manifold.norm(x, u)
+            if has(manifold, "dist", x):
+                return manifold.dist(start, x), manifold.norm(x, u)
+            return manifold.norm(start, x - start), manifold.norm(x, u)
 
-        distance = jnp.maximum(state.distance, _total(without_padding(distances, extra), dtype))
-        gradients = jnp.hypot(state.gradients, _total(norms, dtype))
+        found = walk.map(measure, walk.given, with_stand_ins(starts, extra))
+        distances, norms = ([pair[i] for pair in found.values()] for i in (0, 1))
+        distance = jnp.maximum(state.distance, total_length(distances, dtype).astype(dtype))
+        gradients = jnp.hypot(state.gradients, total_length(norms, dtype).astype(dtype))
         reach = jnp.maximum(distance, initial_distance)
         rate = (
             reach * jnp.sqrt(series.tanh_over(-(reach**2) * curvature)) * safe_reciprocal(gradients)
         )
-        steps = {path: rate.astype(u.real.dtype) * u for path, u in given.items()}
-        return replace(updates, steps), ScaleByDogState(state.start, distance, gradients)
+        steps = {path: rate.astype(u.dtype) * u for path, u in walk.given.items()}
+        return walk.updates(steps), ScaleByDogState(state.start, distance, gradients)
 
     return Transformation(init, update)
-
-
-def _dist(manifold: Manifold, start: Array, x: Array) -> Array:
-    try:
-        return manifold.dist(start, x)
-    except NotImplementedError:
-        return manifold.norm(start, x - start)
-
-
-def _total(lengths: dict[Path, Array], dtype: jnp.dtype) -> Array:
-    def join(parts: list[Array]) -> Array:
-        each = [length(part, tuple(range(part.ndim))).reshape(()).astype(dtype) for part in parts]
-        return length(jnp.stack([jnp.zeros((), dtype), *each]), (0,))[0]
-
-    return partitioned(join, list(lengths.values()))

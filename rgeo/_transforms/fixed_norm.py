@@ -7,21 +7,17 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rgeo._leaves.assignment import Leaf, assign, match
-from rgeo._leaves.paths import Path, PyTree, by_path, mirror, replace, show
-from rgeo._leaves.patterns import choose, flatten, parse
+from rgeo._leaves.assignment import Leaf, assign
+from rgeo._leaves.paths import Path, PyTree, by_path, mirror, show
+from rgeo._leaves.patterns import flatten
 from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.dtypes import widen
 from rgeo._numerics.guards import keep_if_zero
 from rgeo._transforms.descent import like_gradient
-from rgeo._transforms.leafwise import (
-    Transformation,
-    check_buffers,
-    require_params,
-    require_state,
-    without_padding,
-)
 from rgeo._transforms.lift import require_optimizer, update_present
+from rgeo._transforms.state import check_buffers, require_state
+from rgeo._transforms.walk import Transformation, Walk
+from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.sphere import Sphere
 
 
@@ -61,17 +57,17 @@ def fixed_norm(
     inner = require_optimizer("fixed_norm", tx)
     spheres = {"/".join(pattern): Sphere(axis) for pattern, axis in flatten(axes)}
 
-    def split(params: PyTree) -> tuple[dict[Path, Leaf], dict[Path, Array]]:
-        """All leaves, and the present norms of those that are held."""
-        leaves, held = assign(params, spheres), choose(parse(spheres), by_path(params))
-        points = {path: widen(leaves[path].x) for path in held}
-        return leaves, {path: held[path].norm(x, x) for path, x in points.items()}
+    def held_norms(leaves: dict[Path, Leaf]) -> dict[Path, Array]:
+        held = {path: leaf for path, leaf in leaves.items() if leaf.manifold in spheres.values()}
+        return {path: sphere.norm(widen(x), widen(x)) for path, (sphere, x) in held.items()}
 
     def widened(params: PyTree, leaves: dict[Path, Leaf]) -> PyTree:
-        return mirror(params, {path: widen(leaf.x) for path, leaf in leaves.items()})
+        given = by_path(params)
+        return mirror(params, {path: widen(jnp.asarray(given[path])) for path in leaves})
 
     def init(params: PyTree) -> FixedNormState:
-        leaves, norms = split(params)
+        leaves = assign(params, spheres)
+        norms = held_norms(leaves)
         for path, norm in norms.items():
             if not is_traced(norm) and not jnp.all((norm > 0) & jnp.isfinite(norm)):
                 raise ValueError(
@@ -83,27 +79,22 @@ def fixed_norm(
     def update(
         grads: PyTree, state: FixedNormState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, FixedNormState]:
-        require_params(params)
+        walk = Walk(grads, params, spheres, extra | {"manifolds": None})
         require_state(state, FixedNormState)
-        (leaves, present), norms = split(params), by_path(state.norms)
-        check_buffers("norms", norms, present, leaves)
-        given = match(grads, params, leaves, "a gradient")
-        tangents = {
-            path: m.project_tangent(m.project(widen(x)), given[path])
-            for path, (m, x) in leaves.items()
-            if path in given
-        }
+        norms, present = by_path(state.norms), held_norms(walk.leaves)
+        check_buffers("norms", norms, present, walk.leaves)
+        tangents = walk.map(lambda m, x, g: m.project_tangent(m.project(x), g), walk.given)
         steps, inner_state = update_present(
-            inner, tangents, state.inner_state, widened(params, leaves), extra
+            inner, tangents, state.inner_state, widened(params, walk.leaves), extra
         )
-        for path in steps.keys() & present.keys():
-            sphere, x, u = leaves[path].manifold, widen(leaves[path].x), steps[path]
-            radius = jnp.expand_dims(norms[path], sphere.point_axes)
-            y = radius * sphere.retract(sphere.project(x), u / radius)
-            steps[path] = keep_if_zero(u, x, y, sphere.point_axes) - x
-        steps = {path: like_gradient(u, given[path]) for path, u in steps.items()}
-        return replace(grads, without_padding(steps, extra)), state._replace(
-            inner_state=inner_state
-        )
+        steps |= walk.map(_chord, {path: u for path, u in steps.items() if path in present}, norms)
+        steps = {path: like_gradient(u, walk.given[path]) for path, u in steps.items()}
+        return walk.updates(steps), state._replace(inner_state=inner_state)
 
     return Transformation(init, update)
+
+
+def _chord(sphere: Manifold, x: Array, u: Array, norms: Array) -> Array:
+    radius = jnp.expand_dims(norms, sphere.point_axes)
+    y = radius * sphere.retract(sphere.project(x), u / radius)
+    return keep_if_zero(u, x, y, sphere.point_axes) - x

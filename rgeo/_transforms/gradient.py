@@ -5,7 +5,8 @@ import optax
 from rgeo._leaves.membership import check
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
-from rgeo._transforms.leafwise import Transformation, leafwise
+from rgeo._transforms.leafwise import leafwise
+from rgeo._transforms.walk import Transformation
 
 
 def riemannian_gradient(manifolds: Manifolds) -> Transformation:

@@ -1,27 +1,24 @@
 """Turns a rule for one leaf into a transformation of whole trees."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from rgeo._leaves.assignment import Leaf, assign, describe, match
-from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, mirror, replace, show
+from rgeo._leaves.assignment import Leaf, assign
+from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, mirror, replace
 from rgeo._leaves.patterns import Manifolds, parse
-from rgeo._leaves.stacking import map_stacked
 from rgeo._numerics.dtypes import widen
+from rgeo._transforms.buffers import may_lack_point
+from rgeo._transforms.padding import with_stand_ins
+from rgeo._transforms.state import check_buffers, is_count, require_state
+from rgeo._transforms.walk import Transformation, Walk
+from rgeo.manifolds._shapes import axes_of
 from rgeo.manifolds.base import Manifold
 
 State = TypeVar("State", bound=Any)
-Transformation: TypeAlias = optax.GradientTransformationExtraArgs
-
-# The extra argument in which `rgeo.sparse.rowwise` marks its padding, by path.
-PADDING = "rowwise_padding"
-
-_WRONG_STATE = "It was made for another model, manifold or optimiser; make one with init(params)."
 
 
 def leafwise(
@@ -40,102 +37,55 @@ def leafwise(
             It sees float32 or wider, and is not called for a leaf whose update is `None`.
     """
     parse(manifolds)
-    default, fields = manifolds, state_type._fields
+    fields = state_type._fields
     layout = jax.jit(lambda manifold, x: init_leaf(manifold, widen(x))).eval_shape
 
     def init(params: PyTree) -> State:
-        leaves = assign(params, default)
+        leaves = assign(params, manifolds)
         made = {path: init_leaf(manifold, widen(x)) for path, (manifold, x) in leaves.items()}
         trees = ({path: made[path][i] for path in made} for i in range(len(fields)))
         return state_type(*(mirror(params, tree) for tree in trees))
 
     def update(
-        updates: PyTree,
-        state: State,
-        params: PyTree = None,
-        *,
-        manifolds: Manifolds | None = None,
-        **extra: Any,
+        updates: PyTree, state: State, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, State]:
-        leaves = current_leaves(params, default, manifolds)
+        walk = Walk(updates, params, manifolds, extra)
         require_state(state, state_type)
-        buffers = [by_path(tree) for tree in state]
-        if fields:
-            expected = {path: layout(*leaf) for path, leaf in leaves.items()}
-            for i, field in enumerate(fields):
-                needs = {path: expected[path][i] for path in expected}
-                check_buffers(field, buffers[i], needs, leaves)
+        buffers = {field: by_path(tree) for field, tree in zip(fields, state, strict=True)}
+        if "point" in buffers:
+            buffers["point"] = with_stand_ins(buffers["point"], extra)
+        expected = {path: layout(*leaf) for path, leaf in walk.leaves.items() if fields}
+        for field, found in buffers.items():
+            needs = {path: getattr(made, field) for path, made in expected.items()}
+            if field == "point":
+                lacking = (p for p, leaf in walk.leaves.items() if may_lack_point(leaf.manifold))
+                needs |= {path: None for path in lacking if found.get(path) is None}
+            check_buffers(field, found, needs, walk.leaves)
+        old = {
+            path: state_type(*(_for_leaf(found.get(path), leaf) for found in buffers.values()))
+            for path, leaf in walk.leaves.items()
+        }
         results: dict[Path, Array | None] = dict.fromkeys(
             path for path, entry in by_path(updates).items() if not is_absent(entry)
         )
-        calls = {}
-        for path, u in match(updates, params, leaves, "a gradient").items():
-            manifold, x = leaves[path].manifold, widen(leaves[path].x)
-            old = state_type(*(_for_leaf(found.get(path), leaves[path]) for found in buffers))
-            calls[path] = manifold, x, u.astype(x.dtype), old
-        for path, (u, new) in map_stacked(update_leaf, calls).items():
+        for path, (u, new) in walk.map(update_leaf, walk.given, old).items():
             results[path] = u
-            for found, after in zip(buffers, new, strict=True):
+            for found, after in zip(buffers.values(), new, strict=True):
                 if after is not None:
-                    before = found[path]
-                    found[path] = jnp.broadcast_to(after, jnp.shape(before)).astype(
-                        jnp.result_type(before)
+                    like = after if found[path] is None else found[path]
+                    found[path] = jnp.broadcast_to(after, jnp.shape(like)).astype(
+                        jnp.result_type(like)
                     )
-        return replace(updates, without_padding(results, extra)), state_type(
-            *map(replace, state, buffers)
-        )
+        return walk.updates(results), state_type(*map(replace, state, buffers.values()))
 
     return Transformation(init, update)
 
 
-def current_leaves(params: PyTree, default: Manifolds, given: Manifolds | None) -> dict[Path, Leaf]:
-    """The leaves that one call of `update` works on."""
-    require_params(params)
-    return assign(params, default if given is None else given)
-
-
-def require_params(params: PyTree) -> None:
-    if params is None:
-        raise ValueError(
-            "Riemannian updates depend on the current point, but params is missing. "
-            "Call update(grads, state, params)."
-        )
-
-
-def require_state(state: Any, state_type: type) -> None:
-    if not isinstance(state, state_type):
-        raise ValueError(
-            f"The state holds a {type(state).__name__} where a {state_type.__name__} "
-            f"belongs. {_WRONG_STATE} If it is from a checkpoint, restore it into init(params)."
-        )
-
-
-def without_padding(updates: dict[Path, Any], extra: dict[str, Any]) -> dict[Path, Any]:
-    """Zeroes the rows that `rgeo.sparse.rowwise` has padded with, so no later link sees them."""
-    masks = extra.get(PADDING, {})
-    return {
-        path: jnp.where(jnp.expand_dims(masks[path], range(1, u.ndim)), 0, u)
-        if path in masks and u is not None
-        else u
-        for path, u in updates.items()
-    }
-
-
-def map_mirrors(
-    tx: optax.GradientTransformation, f: Callable[[PyTree], PyTree], state: optax.OptState
-) -> optax.OptState:
-    """Maps the parts of `tx`'s state that mirror the parameters, each as a whole tree."""
-    return optax.tree_map_params(tx, f, state, is_leaf=lambda _: True)
-
-
-def is_count(buffer: Any) -> bool:
-    """Whether a buffer counts steps: one number, or one a row under `rgeo.sparse.rowwise`."""
-    return jnp.issubdtype(jnp.result_type(buffer), jnp.integer)
-
-
 def has_rows(leaf: Leaf) -> bool:
     """Whether the leaf's first axis runs over points, not within one."""
-    return leaf.x.ndim > 0 and all(axis % leaf.x.ndim for axis in leaf.manifold._axes(leaf.x.shape))
+    return leaf.x.ndim > 0 and all(
+        axis % leaf.x.ndim for axis in axes_of(leaf.manifold, leaf.x.shape)
+    )
 
 
 def _for_leaf(buffer: Any, leaf: Leaf) -> Array | None:
@@ -144,25 +94,3 @@ def _for_leaf(buffer: Any, leaf: Leaf) -> Array | None:
         return None
     buffer = jnp.asarray(buffer)
     return buffer[0] if is_count(buffer) and buffer.ndim and not has_rows(leaf) else buffer
-
-
-def check_buffers(
-    field: str, found: dict[Path, Any], expected: dict[Path, Any], leaves: dict[Path, Leaf]
-) -> None:
-    """Raises `ValueError`, naming the leaf, unless a field of some state is as expected."""
-    for path in expected | found:
-        have: Any = found.get(path)
-        need: Any = expected.get(path)
-        if is_absent(have) or is_absent(need):
-            fits = is_absent(have) and is_absent(need)
-        elif is_count(need):
-            fits = is_count(have) and jnp.shape(have) in ((), leaves[path].x.shape[:1])
-        else:
-            fits = jnp.shape(have) == need.shape and jnp.iscomplexobj(have) == jnp.iscomplexobj(
-                need
-            )
-        if not fits:
-            raise ValueError(
-                f"The state does not fit leaf {show(path)}: its buffer {field!r} is "
-                f"{describe(have)}, and should be {describe(need)}. {_WRONG_STATE}"
-            )

@@ -6,19 +6,20 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rgeo._leaves.assignment import Leaf, assign, match
+from rgeo._leaves.assignment import assign
 from rgeo._leaves.membership import check
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, mirror, replace
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.dtypes import widen
 from rgeo._transforms.descent import like_gradient
-from rgeo._transforms.leafwise import (
-    PADDING,
-    Transformation,
-    current_leaves,
-    map_mirrors,
-    without_padding,
-)
+from rgeo._transforms.state import map_mirrors
+from rgeo._transforms.walk import Transformation, Walk
+from rgeo.manifolds._derived import derived, has
+from rgeo.manifolds._forms import form
+from rgeo.manifolds._moves import decay_velocity
+from rgeo.manifolds._operations import COORDINATES, POINT
+from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.euclidean import Euclidean
 
 
 def lift(tx: optax.GradientTransformation, manifolds: Manifolds) -> Transformation:
@@ -46,28 +47,25 @@ def lift(tx: optax.GradientTransformation, manifolds: Manifolds) -> Transformati
 
     def init(params: PyTree) -> optax.OptState:
         check(params, manifolds)
-        return inner.init(_coordinates(params, assign(params, manifolds)))
+        leaves = assign(params, manifolds).items()
+        return inner.init(mirror(params, {p: position(m, widen(x)) for p, (m, x) in leaves}))
 
     def update(
         grads: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, optax.OptState]:
-        leaves = current_leaves(params, manifolds, extra.pop("manifolds", None))
+        walk = Walk(grads, params, manifolds, extra)
+        extra.pop("manifolds", None)
         if "value_fn" in extra:
             raise ValueError(
                 "A line search inside lift would leave the manifold. Use rgeo.lbfgs, rgeo.cg or "
                 "rgeo.gd, or leave out value_fn."
             )
-        given, frames = match(grads, params, leaves, "a gradient"), {}
-        for path, egrad in given.items():
-            manifold, x = leaves[path].manifold, widen(leaves[path].x)
-            frames[path] = manifold.to_frame(x, manifold.gradient(x, egrad))
-        found, state = update_present(inner, frames, state, _coordinates(params, leaves), extra)
-        steps = {}
-        for path, u in found.items():
-            manifold, x = leaves[path].manifold, widen(leaves[path].x)
-            step = manifold.from_frame(x, manifold.carry(x, u.astype(x.dtype)))
-            steps[path] = like_gradient(step, given[path])
-        return replace(grads, without_padding(steps, extra)), state
+        points = {path: leaf.x for path, leaf in walk.leaves.items()}
+        positions = walk.map(lambda m, x, _: position(m, x), points)
+        slopes = walk.map(lambda m, x, egrad: m.to_frame(x, m.gradient(x, egrad)), walk.given)
+        found, state = update_present(inner, slopes, state, mirror(params, positions), extra)
+        steps = walk.map(lambda m, x, u: m.from_frame(x, m.carry(x, u)), found)
+        return walk.updates({p: like_gradient(u, walk.given[p]) for p, u in steps.items()}), state
 
     return Transformation(init, update)
 
@@ -87,27 +85,40 @@ def update_present(
     params: PyTree,
     extra: dict[str, Any],
 ) -> tuple[dict[Path, Array], optax.OptState]:
-    """Runs a stock optimiser, which knows nothing of missing gradients and padded rows."""
+    """Runs a stock optimiser, which knows nothing of missing gradients."""
     values = {path: x for path, x in by_path(params).items() if not is_absent(x)}
     resting = values.keys() - grads.keys()
     whole = {path: jnp.zeros_like(values[path]) for path in resting} | grads
 
     before: list[dict[Path, Any]] = []
 
-    def prepare(tree: PyTree) -> PyTree:
+    def note(tree: PyTree) -> PyTree:
         before.append({path: b for path, b in by_path(tree).items() if not is_absent(b)})
-        return replace(tree, without_padding(before[-1], extra))
+        return tree
 
     def restore(tree: PyTree) -> PyTree:
         return replace(tree, {path: b for path, b in before.pop(0).items() if path in resting})
 
-    prepared = map_mirrors(tx, prepare, state) if resting or PADDING in extra else state
-    updates, state = tx.update(replace(params, whole), prepared, params, **extra)
+    if resting:
+        map_mirrors(tx, note, state)
+    updates, state = tx.update(replace(params, whole), state, params, **extra)
     found, state = by_path(updates), map_mirrors(tx, restore, state) if resting else state
     return {path: found[path] for path in grads}, state
 
 
-def _coordinates(params: PyTree, leaves: dict[Path, Leaf]) -> PyTree:
-    """What `tx` takes for the parameters. It is in float32 or wider, and so are its buffers."""
-    points = {path: manifold._coordinates(widen(x)) for path, (manifold, x) in leaves.items()}
-    return mirror(params, points)
+@derived((POINT,), COORDINATES, power=1, follows=("decay_update", "to_frame", "carry"))
+def position(manifold: Manifold, x: Array) -> Array:
+    """What `tx` takes for a parameter: `x`'s normal part, plus the way from the origin to `x`."""
+    if not has(manifold, "decay_update", x):
+        return x
+    inward = decay_velocity(manifold, x, jnp.ones((), x.real.dtype))
+    return x - manifold.carry(x, x) - manifold.to_frame(x, inward)
+
+
+@form(
+    position,
+    Euclidean,
+    stands_for=("decay_update", "log", "origin", "to_frame", "carry", "project_tangent"),
+)
+def _flat_position(flat: Euclidean, x: Array) -> Array:
+    return x

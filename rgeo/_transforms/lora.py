@@ -15,7 +15,7 @@ from rgeo._numerics.dtypes import widen
 from rgeo._numerics.linalg import adjoint, matmul
 from rgeo._numerics.sharding import layout_of, partitioned
 from rgeo._transforms.descent import like_gradient
-from rgeo._transforms.leafwise import Transformation, require_params
+from rgeo._transforms.walk import Transformation, require_params
 
 
 def precondition_lora(

@@ -10,8 +10,9 @@ from jax.typing import ArrayLike
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import is_plain_zero, require, require_non_negative
-from rgeo._transforms.buffers import bring, no_steps, per_row, remember
-from rgeo._transforms.leafwise import Transformation, leafwise
+from rgeo._transforms.buffers import no_steps, per_row, remember, transport_buffer
+from rgeo._transforms.leafwise import leafwise
+from rgeo._transforms.walk import Transformation
 from rgeo.manifolds.base import Manifold
 
 
@@ -57,7 +58,7 @@ def trace(
         manifold: Manifold, x: Array, u: Array, state: TraceState
     ) -> tuple[Array, TraceState]:
         weight = jnp.where((state.count == 0) | (momentum == 0), 1, 1 - dampening)
-        buffer = momentum * bring(manifold, x, state.trace, state.point)
+        buffer = momentum * transport_buffer(manifold, x, state.trace, state.point)
         buffer = buffer + per_row(weight, u) * manifold.to_frame(x, u)
         velocity = manifold.from_frame(x, buffer)
         state = TraceState(optax.safe_increment(state.count), buffer, remember(manifold, x))

@@ -12,7 +12,9 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import require_decay_rate, require_non_negative
 from rgeo._numerics.guards import safe_reciprocal, safe_sqrt
 from rgeo._transforms.buffers import blend, debias, no_steps, remember, squares_like
-from rgeo._transforms.leafwise import Transformation, leafwise
+from rgeo._transforms.leafwise import leafwise
+from rgeo._transforms.walk import Transformation
+from rgeo.manifolds._factors import factor_squares, scale_factors
 from rgeo.manifolds.base import Manifold
 
 
@@ -34,8 +36,8 @@ def scale_by_rss(
     def update(
         manifold: Manifold, x: Array, u: Array, state: ScaleByRssState
     ) -> tuple[Array, ScaleByRssState]:
-        total = state.sum_of_squares + manifold._factor_squares(x, u)
-        return manifold._scale_factors(u, safe_reciprocal(safe_sqrt(total + eps))), ScaleByRssState(
+        total = state.sum_of_squares + factor_squares(manifold, x, u)
+        return scale_factors(manifold, u, safe_reciprocal(safe_sqrt(total + eps))), ScaleByRssState(
             total
         )
 
@@ -89,17 +91,17 @@ def scale_by_rms(
         def corrected(moment: Array) -> Array:
             return debias(moment, decay, state.count) if bias_correction else moment
 
-        state = state._replace(nu=decay * state.nu + (1 - decay) * manifold._factor_squares(x, u))
+        state = state._replace(nu=decay * state.nu + (1 - decay) * factor_squares(manifold, x, u))
         spread = corrected(state.nu)
         if centered:
             mu = blend(manifold, x, u, state.mu, state.point, decay)
             state = state._replace(mu=mu, point=remember(manifold, x))
             # Rounding makes the difference negative once the gradient stops changing.
             spread = jnp.maximum(
-                0, spread - manifold._factor_squares(x, manifold.from_frame(x, corrected(mu)))
+                0, spread - factor_squares(manifold, x, manifold.from_frame(x, corrected(mu)))
             )
         root = safe_sqrt(spread + eps) if eps_in_sqrt else safe_sqrt(spread) + eps
-        return manifold._scale_factors(u, safe_reciprocal(root)), state
+        return scale_factors(manifold, u, safe_reciprocal(root)), state
 
     return leafwise(manifolds, ScaleByRmsState, init, update)
 
@@ -129,10 +131,10 @@ def scale_by_adadelta(
     def update(
         manifold: Manifold, x: Array, u: Array, state: ScaleByAdadeltaState
     ) -> tuple[Array, ScaleByAdadeltaState]:
-        squares = manifold._factor_squares(x, u)
+        squares = factor_squares(manifold, x, u)
         e_g = rho * state.e_g + (1 - rho) * squares
         scales = safe_sqrt(state.e_x + eps) * safe_reciprocal(safe_sqrt(e_g + eps))
         e_x = rho * state.e_x + (1 - rho) * scales**2 * squares
-        return manifold._scale_factors(u, scales), ScaleByAdadeltaState(e_g, e_x)
+        return scale_factors(manifold, u, scales), ScaleByAdadeltaState(e_g, e_x)
 
     return leafwise(manifolds, ScaleByAdadeltaState, init, update)

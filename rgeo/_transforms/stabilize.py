@@ -2,16 +2,17 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
 from rgeo._leaves.assignment import match
-from rgeo._leaves.paths import PyTree, replace
+from rgeo._leaves.paths import PyTree, by_path, replace
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.arguments import require
 from rgeo._transforms.buffers import no_steps
-from rgeo._transforms.leafwise import Transformation, current_leaves
+from rgeo._transforms.walk import Transformation, Walk
 from rgeo.manifolds.base import Manifold
 
 
@@ -47,30 +48,27 @@ def stabilize(
     def update(
         updates: PyTree, state: StabilizeState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, StabilizeState]:
-        leaves = current_leaves(params, manifolds, extra.get("manifolds"))
-        due = state.count + 1 >= every
-        points = {
-            path: lax.cond(due, _project, _keep, *leaves[path])
-            for path in match(updates, params, leaves, "a gradient")
-        }
+        walk, due, before = (
+            Walk(updates, params, manifolds, extra),
+            state.count + 1 >= every,
+            by_path(params),
+        )
+        stored = {path: leaf.x for path, leaf in walk.leaves.items()}
+        points = walk.map(lambda m, _, u, x: _project_if(due, m, x), walk.given, stored)
         updates, inner_state = inner.update(
             updates, state.inner_state, replace(params, points), **extra
         )
         steps = {
-            path: u + (points[path] - leaves[path].x).astype(u.dtype)
-            for path, u in match(updates, params, leaves, "an update").items()
+            path: u + (points[path] - before[path]).astype(u.dtype)
+            for path, u in match(updates, params, walk.leaves, "an update").items()
             if path in points
         }
-        return replace(updates, steps), StabilizeState(
-            jnp.where(due, 0, state.count + 1), inner_state
-        )
+        count = jnp.where(due, 0, state.count + 1)
+        return replace(updates, steps), StabilizeState(count, inner_state)
 
     return Transformation(init, update)
 
 
-def _project(manifold: Manifold, x: Array) -> Array:
-    return manifold.project(x)
-
-
-def _keep(manifold: Manifold, x: Array) -> Array:
-    return x
+@jax.jit
+def _project_if(due: Array, manifold: Manifold, x: Array) -> Array:
+    return lax.cond(due, manifold.project, lambda x: x, x)

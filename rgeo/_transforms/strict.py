@@ -7,7 +7,7 @@ import jax
 import optax
 
 from rgeo._leaves.paths import PyTree, by_path, is_absent, replace, show
-from rgeo._transforms.leafwise import Transformation
+from rgeo._transforms.walk import Transformation
 
 
 @jax.tree_util.register_dataclass

@@ -12,11 +12,10 @@ from jax.typing import DTypeLike
 
 from rgeo._numerics import series
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import keep_if_zero, keep_where, length, shorten
+from rgeo._numerics.guards import keep_if_zero, length, shorten
 from rgeo._numerics.sums import dot, fused_sums
 from rgeo.manifolds._gyrospace import MARGIN, ROW, Gyrospace, edge_gap, gyrate
-from rgeo.manifolds._steps import damped_size, overflow_guard
-from rgeo.manifolds.base import Shape
+from rgeo.manifolds.base import Shape, as_residual
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,7 +43,7 @@ class Conformal(Gyrospace):
         """0 inside. An edge is infinitely far away, so from there on it is √c|x| ≥ 1."""
         outside = self._square(x)[..., None] >= 1
         beyond = jnp.maximum(1, length(x, ROW) / self._radius(x))
-        return self._as_residual(x, jnp.where(outside, beyond, 0))
+        return as_residual(x, jnp.where(outside, beyond, 0), self.point_axes)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         return jnp.zeros(shape, dtype)
@@ -53,7 +52,7 @@ class Conformal(Gyrospace):
         return u
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
-        return self._squeeze(fused_sums((u * v,), ROW)[0] * (2 / self._gap(x)) ** 2)
+        return fused_sums((u * v,), ROW)[0] * (2 / self._gap(x)) ** 2
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         return egrad * (self._gap(x) / 2) ** 2
@@ -61,15 +60,6 @@ class Conformal(Gyrospace):
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
         bend = dot(x, u, ROW) * egrad + dot(egrad, u, ROW) * x - dot(egrad, x, ROW) * u
         return self.gradient(x, ehvp - 2 * self._c(x) / self._gap(x) * bend)
-
-    def retract(self, x: Array, u: Array) -> Array:
-        """`project(x + u)`, without a temporary."""
-        (size,) = fused_sums((damped_size(u),), ROW)
-        y = keep_where(size == 0, x, x + overflow_guard(size, self._radius(x)) * u)
-        limit = self._radius(x) * (1 - MARGIN * epsilon(x))
-        square = dot(y, y, ROW)
-        beyond = (square > limit**2) & (size != 0)
-        return y * jnp.where(beyond, limit / jnp.sqrt(jnp.where(beyond, square, 1)), 1)
 
     def exp(self, x: Array, u: Array) -> Array:
         c, gap = self._c(x), self._gap(x)
@@ -101,7 +91,7 @@ class Conformal(Gyrospace):
         stretch = self._tanh_over(self._c(x) * dot(half, half, ROW))
         return stretch * u / (1 + self._c(x) * stretch * dot(x, half, ROW))
 
-    def _inset(self, x: Array, dtype: DTypeLike) -> Array:
+    def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         info = jnp.finfo(dtype)
         return shorten(
             x, jnp.minimum(self._radius(x), float(info.max)) * (1 - 2 * float(info.eps)), ROW
@@ -115,14 +105,14 @@ class Conformal(Gyrospace):
 
     def _square(self, x: Array) -> Array:
         """c|x|², without the kept axis, which would stop a CPU from vectorising."""
-        return self._c(x) * self._squeeze(dot(x, x, ROW))
+        return self._c(x) * dot(x, x, ROW)[..., 0]
 
     def _gap(self, x: Array) -> Array:
         """1 - c|x|², and one rounding for a point that has reached the edge."""
         return jnp.maximum(1 - self._square(x), epsilon(x) / 2)[..., None]
 
     def _squared_half_chord(self, x: Array, y: Array) -> Array:
-        apart = self._squeeze(dot(y - x, y - x, ROW))
+        apart = dot(y - x, y - x, ROW)[..., 0]
         return apart / (edge_gap(self._square(x)) * edge_gap(self._square(y)))
 
     def _chord(self, x: Array, y: Array) -> Array:

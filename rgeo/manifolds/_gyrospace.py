@@ -15,7 +15,7 @@ from rgeo._numerics.guards import direction, safe_reciprocal, shorten
 from rgeo._numerics.linalg import matmul
 from rgeo._numerics.sharding import partitioned
 from rgeo._numerics.sums import dot
-from rgeo.manifolds._conventions import as_inexact, rounded
+from rgeo.manifolds._shapes import as_inexact, rounded
 from rgeo.manifolds._weights import weighted_set
 from rgeo.manifolds.base import Manifold, Shape
 
@@ -68,9 +68,6 @@ class Gyrospace(Manifold):
     def squared_dist(self, x: Array, y: Array) -> Array:
         half2 = self._squared_half_chord(x, y)
         return 4 * half2 * self._asinh_over(self._c(x) * half2) ** 2
-
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        return self.retract(x, u)
 
     def exp_origin(self, u: Array) -> Array:
         """`exp` at the origin."""

@@ -15,19 +15,26 @@ from jax.typing import DTypeLike
 
 from rgeo._numerics.guards import length
 from rgeo._numerics.sums import Axes
-from rgeo.manifolds._delegate import Delegate
+from rgeo.manifolds._operations import (
+    FACTORS,
+    KEY,
+    LENGTH,
+    SHAPED_LIKE_POINTS,
+    WEIGHT,
+    WORST,
+    Kind,
+    Operation,
+)
+from rgeo.manifolds._shapes import takes_batch
+from rgeo.manifolds._wrapper import Call, Wrapper, as_results
 from rgeo.manifolds.base import Manifold, Shape
 
 Factors = list[tuple[Manifold, Shape]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Packed(Delegate):
-    """A subclass gives `_axes`, `_manifolds` and `_factors`. The metric is the factors' sum."""
-
-    @property
-    def _manifolds(self) -> tuple[Manifold, ...]:
-        raise NotImplementedError
+class Packed(Wrapper):
+    """A subclass gives `_axes`, `_wrapped` and `_factors`. The metric is the factors' sum."""
 
     def _factors(self, shape: Shape) -> Factors:
         """The factors of one point in an array of this shape, each with its own shape."""
@@ -39,19 +46,7 @@ class Packed(Delegate):
 
     @property
     def _default_dtype(self) -> DTypeLike:
-        return jnp.result_type(*(manifold._default_dtype for manifold in self._manifolds))
-
-    @property
-    def _has_boundary(self) -> bool:
-        return any(manifold._has_boundary for manifold in self._manifolds)
-
-    @property
-    def _needs_previous_point(self) -> bool:
-        return any(manifold._needs_previous_point for manifold in self._manifolds)
-
-    @property
-    def _is_frame(self) -> bool:
-        return all(manifold._is_frame for manifold in self._manifolds)
+        return jnp.result_type(*(manifold._default_dtype for manifold in self._wrapped))
 
     def validate(self, shape: Shape, dtype: DTypeLike) -> None:
         for manifold, factor_shape in self._factors(shape):
@@ -67,50 +62,50 @@ class Packed(Delegate):
         parts = [m.origin(s, dtype)[None] for m, s in self._factors(shape)]
         return jnp.broadcast_to(self._assemble(parts, shape[len(self._batch(shape)) :]), shape)
 
-    def random_tangent(self, key: Array, x: Array) -> Array:
-        keys = iter(jax.random.split(key, (len(self._manifolds), math.prod(self._batch(x.shape)))))
-        parts = [jax.vmap(m.random_tangent)(next(keys), part) for m, (part,) in self._split(x)]
-        return self._assemble(parts, x.shape)
+    def _forward(self, operation: Operation, call: Call, args: Sequence[Any]) -> list[Array]:
+        pairs = list(zip(operation.arguments, args, strict=True))
+        divided = (*SHAPED_LIKE_POINTS, WEIGHT, KEY)
+        shape = jnp.broadcast_shapes(
+            *(arg.shape for kind, arg in pairs if kind in (*SHAPED_LIKE_POINTS, WEIGHT))
+        )
+        shares = {
+            i: self._divide(*pair, shape) for i, pair in enumerate(pairs) if pair[0] in divided
+        }
 
-    @property
-    def _has_flow(self) -> bool:
-        return all(manifold._has_flow for manifold in self._manifolds)
+        def on_factor(manifold: Manifold, own: dict[int, Array]) -> Any:
+            return call(manifold, *(own.get(i, arg) for i, arg in enumerate(args)))
 
-    def geodesic_flow(self, x: Array, u: Array) -> tuple[Array, Array]:
-        ends, velocities = zip(*self._each("geodesic_flow", x, u), strict=True)
-        return self._assemble(ends, x.shape), self._assemble(velocities, x.shape)
+        found, has_key = [], KEY in operation.arguments
+        for j, manifold in enumerate(self._wrapped):
+            own = {i: parts[j] for i, parts in shares.items()}
+            mapped = over_batch(on_factor, manifold, None if has_key else own[0])
+            found.append(as_results(operation, mapped(own)))
+        results = zip(operation.results, zip(*found, strict=True), strict=True)
+        return [self._combine(kind, parts, shape) for kind, parts in results]
 
-    def _factor_squares(self, x: Array, u: Array) -> Array:
-        squares = _join(self._each("_factor_squares", x, u))
-        return squares.reshape(*self._batch(x.shape), squares.shape[-1])
+    def _divide(self, kind: Kind, arg: Array, shape: Shape) -> Sequence[Array] | Array:
+        """Each factor's share of an argument, with one batch axis."""
+        factors, batch = self._factors(shape), self._batch(shape)
+        if kind is KEY:
+            return jax.random.split(arg, (len(factors), math.prod(batch)))
+        if kind is WEIGHT:
+            numbers = jnp.broadcast_to(arg, batch + (1,) * (len(shape) - len(batch)))
+            return [numbers.reshape(-1, *(1,) * len(own)) for _, own in factors]
+        return self._parts(jnp.broadcast_to(arg, shape))
 
-    def _scale_factors(self, u: Array, scales: Array) -> Array:
-        parts, scales = [], scales.reshape(-1, scales.shape[-1])
-        for manifold, (part,) in self._split(u):
-            own = jax.eval_shape(_batched(manifold, "_factor_squares", part), part, part).shape
-            mine, scales = jnp.split(scales, [math.prod(own[1:])], -1)
-            parts.append(_batched(manifold, "_scale_factors", part)(part, mine.reshape(own)))
-        return self._assemble(parts, u.shape)
-
-    def _array(self, name: str, *arrays: Array, **options: Any) -> Array:
-        shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
-        return self._assemble(self._each(name, *arrays, **options), shape)
-
-    def _number(self, name: str, *arrays: Array) -> Array:
-        batch = self._batch(jnp.broadcast_shapes(*(array.shape for array in arrays)))
-        numbers = _join(self._each(name, *arrays))
-        if name in ("dist", "norm"):
+    def _combine(self, kind: Kind, parts: Sequence[Array], shape: Shape) -> Array:
+        """One result, from each factor's."""
+        if kind in SHAPED_LIKE_POINTS:
+            return self._assemble(parts, shape)
+        numbers, batch = _join(parts), self._batch(shape)
+        if kind is FACTORS:
+            return numbers.reshape(*batch, numbers.shape[-1])
+        if kind is LENGTH:
             return length(numbers, (-1,)).reshape(batch)
-        return (numbers.max(-1) if name == "residual" else numbers.sum(-1)).reshape(batch)
+        return (numbers.max(-1) if kind is WORST else numbers.sum(-1)).reshape(batch)
 
     def _batch(self, shape: Shape) -> Shape:
         return shape[: len(shape) - len(self._axes(shape))]
-
-    def _split(self, *arrays: Array) -> list[tuple[Manifold, list[Array]]]:
-        """Each factor's share of the arrays, with one batch axis."""
-        whole = jnp.broadcast_arrays(*arrays)
-        parts = [self._parts(array) for array in whole]
-        return [(m, [own[i] for own in parts]) for i, m in enumerate(self._manifolds)]
 
     def _parts(self, array: Array) -> list[Array]:
         shapes = [shape for _, shape in self._factors(array.shape)]
@@ -121,9 +116,6 @@ class Packed(Delegate):
     def _assemble(self, parts: Sequence[Array], shape: Shape) -> Array:
         """The inverse of `_parts`."""
         return _join(parts).reshape(shape)
-
-    def _each(self, name: str, *arrays: Array, **options: Any) -> list[Any]:
-        return [_batched(m, name, parts[0], **options)(*parts) for m, parts in self._split(*arrays)]
 
 
 def as_shape(shape: Any, least: int) -> Shape:
@@ -137,11 +129,11 @@ def as_shape(shape: Any, least: int) -> Shape:
     return sizes
 
 
-def _batched(manifold: Manifold, name: str, part: Array, **options: Any) -> Callable[..., Array]:
-    """The method, mapped over the batch axis if that axis would change what a point is."""
-    method = functools.partial(getattr(manifold, name), **options)
-    plain = manifold._takes_batch(part.shape[1:]) and not isinstance(manifold, Packed)
-    return method if plain else jax.vmap(method)
+def over_batch(call: Call, manifold: Manifold, part: Array | None) -> Callable[..., Any]:
+    """The call on `manifold`, mapped over the batch axis unless `part` shows that it broadcasts."""
+    function = functools.partial(call, manifold)
+    broadcasts = part is not None and takes_batch(manifold, part.shape[1:])
+    return function if broadcasts and not isinstance(manifold, Packed) else jax.vmap(function)
 
 
 def _join(parts: Sequence[Array]) -> Array:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics.dtypes import extreme
+from rgeo._numerics import ranges
 from rgeo._numerics.guards import keep_if_zero
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.base import Manifold, limit_length
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,6 +62,6 @@ class Pullback(Manifold):
 
     def _step(self, move: Callable[[Array, Array], Array], x: Array, u: Array) -> Array:
         start = self.project(x)  # The chart is undefined beyond the edge.
-        frame = self.to_frame(start, self._limit(start, u, extreme(x, 3 / 8)))
+        frame = self.to_frame(start, limit_length(self, start, u, ranges.longest_step(x)))
         y = self.project(self._unchart(move(self._chart(start), frame)))
         return keep_if_zero(u, x, y, self.point_axes)

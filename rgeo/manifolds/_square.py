@@ -2,10 +2,14 @@
 
 import dataclasses
 
+import jax.numpy as jnp
+from jax import Array
 from jax.typing import DTypeLike
 
+from rgeo._numerics.guards import keep_if_zero
 from rgeo._numerics.linalg import MATRIX
 from rgeo._numerics.sums import Axes
+from rgeo.manifolds._shapes import require_square
 from rgeo.manifolds.base import Manifold, Shape
 
 
@@ -21,4 +25,9 @@ class SquareDomain(Manifold):
 
     def validate(self, shape: Shape, dtype: DTypeLike) -> None:
         super().validate(shape, dtype)
-        self._require_square(shape)
+        require_square(self._name, shape)
+
+    def _end_step(self, x: Array, u: Array, y: Array) -> Array:
+        """Ends the step `u` at `y`. Where that overflows, or `x` is outside, the step is added."""
+        y = jnp.where(jnp.all(jnp.isfinite(y), MATRIX, keepdims=True), y, x + u)
+        return keep_if_zero(u, x, self.project(y), MATRIX)

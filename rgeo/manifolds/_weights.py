@@ -6,19 +6,18 @@ from jax.typing import ArrayLike
 
 from rgeo._numerics.arguments import require, require_non_negative
 from rgeo._numerics.dtypes import widen
-from rgeo.manifolds._conventions import raise_rank
+from rgeo.manifolds._shapes import batch_axes, raise_rank
 from rgeo.manifolds.base import Manifold, Shape
 
 
-def batch_axes(manifold: Manifold, shape: Shape) -> list[int]:
-    """The axes outside a point, of which a set needs one."""
-    inside = {axis % len(shape) for axis in manifold._axes(shape)}
-    outside = [axis for axis in range(len(shape)) if axis not in inside]
+def set_axis(manifold: Manifold, shape: Shape) -> int:
+    """The last batch axis."""
+    outside = batch_axes(manifold, shape)
     if not outside or shape[outside[-1]] == 0:
         raise ValueError(
             f"A set of points needs a batch axis with one point or more, but the shape is {shape}."
         )
-    return outside
+    return outside[-1]
 
 
 def weighted_set(
@@ -26,6 +25,7 @@ def weighted_set(
 ) -> tuple[Array, Array, int]:
     """Points and normalised weights with the same batch axes, and the set's axis."""
     manifold.validate(points.shape, points.dtype)
+    set_axis(manifold, points.shape)
     points = widen(points)
     batch = [points.shape[axis] for axis in batch_axes(manifold, points.shape)]
     weights = jnp.asarray(jnp.ones(batch[-1]) if weights is None else weights, points.real.dtype)
@@ -42,7 +42,7 @@ def weighted_set(
     spread = jnp.expand_dims(weights, manifold._axes(points.shape))
     points = jnp.broadcast_to(points, jnp.broadcast_shapes(points.shape, spread.shape))
     # Padding has no weight, and need not be a point.
-    axes, axis = manifold._axes(points.shape), batch_axes(manifold, points.shape)[-1]
+    axes, axis = manifold._axes(points.shape), set_axis(manifold, points.shape)
     padding = jnp.expand_dims((weights == 0) & (manifold.residual(points) >= 1 / 2), axes)
     return jnp.where(padding, heaviest(manifold, points, weights, axis), points), weights, axis
 

@@ -1,20 +1,35 @@
 """The manifold interface."""
 
 import dataclasses
-from typing import Any, ClassVar
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
-from rgeo._numerics.dtypes import epsilon, round_to, widen
 from rgeo._numerics.guards import keep_if_zero, length, rescaling, safe_sqrt
 from rgeo._numerics.sums import Axes, dot
-from rgeo.manifolds._conventions import apply_conventions, storable
+from rgeo.manifolds._calling import apply_conventions
+from rgeo.manifolds._forms import Function, overrides
 from rgeo.manifolds._pytree import Value
+from rgeo.manifolds._shapes import Shape
 
-Shape = tuple[int, ...]
+
+def missing(advice: str = "") -> Callable[[Function], Function]:
+    """Marks an operation that has no formula here, and gives its error a message."""
+
+    def mark(stub: Function) -> Function:
+        @functools.wraps(stub)
+        def refuse(manifold: "Manifold", *args: Any) -> Any:
+            raise lacks(manifold, stub.__name__, advice)
+
+        vars(refuse)["is_missing"] = True
+        return cast(Function, refuse)
+
+    return mark
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,29 +50,12 @@ class Manifold(Value):
         super().__init_subclass__(**kwargs)
         apply_conventions(cls)
 
+    # Facts of shape and dtype
+
     @property
     def point_axes(self) -> Axes:
         """The axes that make up one point."""
         return (-1,)
-
-    def _axes(self, shape: Shape) -> Axes:
-        """`point_axes` in an array of this shape, for manifolds on which they depend on it."""
-        return self.point_axes
-
-    def _takes_batch(self, shape: Shape) -> bool:
-        """Whether an array of this shape can gain a leading axis and keep its points."""
-        axes = self._axes(shape)
-        return all(axis < 0 for axis in axes) and axes == self._axes((1, *shape))
-
-    @property
-    def _default_dtype(self) -> DTypeLike:
-        """What `random` and `origin` make when no dtype is given."""
-        return float
-
-    @property
-    def _has_boundary(self) -> bool:
-        """Whether the manifold is a convex set with an edge, where `residual` jumps to 1."""
-        return False
 
     def validate(self, shape: Shape, dtype: DTypeLike) -> None:
         """Raises `ValueError` unless an array of this shape and dtype can hold points."""
@@ -74,43 +72,65 @@ class Manifold(Value):
                 "Cast it to a floating-point dtype such as float32."
             )
 
+    def _axes(self, shape: Shape) -> Axes:
+        """`point_axes` in an array of this shape, for manifolds on which they depend on it."""
+        return self.point_axes
+
+    @property
+    def _default_dtype(self) -> DTypeLike:
+        """What `random` and `origin` make when no dtype is given."""
+        return float
+
+    @property
+    def _has_boundary(self) -> bool:
+        return False
+
+    def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
+        """Moves `x` far enough from any boundary that rounding to `dtype` cannot cross it."""
+        return x
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
     # Points
 
+    @missing()
     def project(self, x: Array) -> Array:
         """The point of the manifold nearest to the array `x`."""
-        raise self._lacks("project")
+        raise NotImplementedError
 
     def residual(self, x: Array) -> Array:
         """How far each point is off, relative to its size; infinite if it is not finite."""
-        nearest = self.project(x)
-        size = jnp.maximum(length(x, self.point_axes), length(nearest, self.point_axes))
-        return self._as_residual(
-            x, length(x - nearest, self.point_axes) / jnp.where(size > 0, size, 1)
-        )
+        nearest, axes = self.project(x), self.point_axes
+        size = jnp.maximum(length(x, axes), length(nearest, axes))
+        return as_residual(x, length(x - nearest, axes) / jnp.where(size > 0, size, 1), axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Random points, uniform on a compact manifold. `shape` is the whole array's."""
         return self.project(jax.random.normal(key, shape, dtype))
 
+    @missing()
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """The manifold's base point, repeated to fill `shape`."""
-        raise self._lacks("origin")
+        raise NotImplementedError
 
     # Tangent vectors
 
+    @missing()
     def project_tangent(self, x: Array, u: Array) -> Array:
         """The part of the array `u` that is tangent at `x`."""
-        raise self._lacks("project_tangent")
+        raise NotImplementedError
 
     def random_tangent(self, key: Array, x: Array) -> Array:
         """A tangent vector that is standard normal in the metric at `x`."""
-        if self._defines("inner") and not self._defines("from_frame"):
-            raise self._lacks("random_tangent", "It needs an orthonormal from_frame.")
+        if defines(self, "inner") and not defines(self, "from_frame"):
+            raise lacks(self, "random_tangent", "It needs an orthonormal from_frame.")
         return self.from_frame(x, self.carry(x, standard_normal(key, x)))
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         """The metric at `x`: one number per point."""
-        return self._squeeze(dot(u, v, self.point_axes))
+        return dot(u, v, self.point_axes)
 
     def norm(self, x: Array, u: Array) -> Array:
         """The length of `u` in the metric at `x`, with gradient 0 at `u = 0`."""
@@ -119,8 +139,8 @@ class Manifold(Value):
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         """The Riemannian gradient, from the Euclidean one."""
-        if self._defines("inner"):
-            raise self._lacks("gradient", "A manifold that defines inner must define it too.")
+        if defines(self, "inner"):
+            raise lacks(self, "gradient", "A manifold that defines inner must define it too.")
         return self.project_tangent(x, egrad)
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
@@ -152,70 +172,46 @@ class Manifold(Value):
 
     # The exact operations
 
+    @missing("retract approximates it.")
     def exp(self, x: Array, u: Array) -> Array:
         """Where the geodesic from `x` with velocity `u` is at time 1."""
-        raise self._lacks("exp", "retract approximates it.")
+        raise NotImplementedError
 
+    @missing()
     def log(self, x: Array, y: Array) -> Array:
         """The velocity of a shortest geodesic that goes from `x` to `y` in time 1."""
-        raise self._lacks("log")
+        raise NotImplementedError
 
+    @missing("transport approximates it.")
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
         """Moves `u` along the geodesic from `x` to `y` without turning or stretching it."""
-        raise self._lacks("parallel_transport", "transport approximates it.")
+        raise NotImplementedError
+
+    def geodesic_flow(self, x: Array, u: Array) -> tuple[Array, Array]:
+        """`exp(x, u)`, and the geodesic's velocity there."""
+        y, v = jax.jvp(lambda u: self.exp(x, u), (u,), (u,))
+        return y, self.project_tangent(y, v)
 
     def dist(self, x: Array, y: Array) -> Array:
         """The geodesic distance, with gradient 0 at equal points."""
-        if not (self._defines("squared_dist") or self._defines("log")):
-            raise self._lacks("dist")
+        if not (defines(self, "squared_dist") or defines(self, "log")):
+            raise lacks(self, "dist")
         return safe_sqrt(self.squared_dist(x, y))
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         """The squared geodesic distance, which is smooth at equal points."""
-        if self._defines("log"):
+        if defines(self, "log"):
             u = self.log(x, y)
             return self.inner(x, u, u)
-        if self._defines("dist"):
+        if defines(self, "dist"):
             return self.dist(x, y) ** 2
-        raise self._lacks("squared_dist")
-
-    # What optimisers ask. The defaults suit most manifolds.
-
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        """Retracts along the tangent part of any array `u`, leaving no drift behind."""
-        y = self.retract(x, self.project_tangent(x, u))
-        return keep_if_zero(u, x, self.project(y), self._axes(y.shape))
-
-    def _additive_update(self, x: Array, u: Array) -> Array:
-        """What to add to `x`, in its dtype, to arrive at `_apply_update(x, u)`."""
-        start = widen(x)
-        step = round_to(storable(self, x, self._apply_update(start, u)) - start, x.dtype)
-        # The sum cancels where a value shrinks a lot, and may then round onto the edge.
-        for shorter in (1 - 4 * epsilon(x), 1 / 2, 0) if self._has_boundary else ():
-            inside = self.residual(round_to(start + step, x.dtype)) < 1
-            step = round_to(
-                step * jnp.expand_dims(jnp.where(inside, 1, shorter), self._axes(x.shape)), x.dtype
-            )
-        return step.astype(x.dtype)
+        raise lacks(self, "squared_dist")
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """The update that moves `x` this fraction of the way to the origin; 0 if compact."""
         return fraction * self.log(x, self.origin(x.shape, x.dtype))
 
-    def _interpolate(self, x: Array, y: Array, t: Array) -> Array:
-        """The geodesic from `x` to `y` at time `t`, which broadcasts against them."""
-        return self.exp(x, t * self.log(x, y))
-
-    def _approach(self, x: Array, y: Array, share: Array) -> Array:
-        """`_interpolate`, or the projected chord on a manifold that has no `log`."""
-        try:
-            return self._interpolate(x, y, share)
-        except NotImplementedError:
-            return self.project(x + share * (y - x))
-
-    def _inset(self, x: Array, dtype: DTypeLike) -> Array:
-        """Moves `x` far enough from any boundary that rounding to `dtype` cannot cross it."""
-        return x
+    # The frame: coordinates for tangent vectors
 
     def to_frame(self, x: Array, u: Array) -> Array:
         """The coordinates in which a buffer holds `u`: orthonormal ones, if it is defined."""
@@ -229,98 +225,47 @@ class Manifold(Value):
         """Makes coordinates that were taken at some earlier point valid at `x`."""
         return self.project_tangent(x, coordinates)
 
-    @property
-    def _needs_previous_point(self) -> bool:
-        """Whether buffers move by a `transport` of the manifold's own, not by `carry`."""
-        return self._defines("transport")
-
-    def _factor_squares(self, x: Array, u: Array) -> Array:
-        """The squared length of each part of `u` that adaptive methods scale as a whole."""
-        return self.inner(x, u, u)
-
-    def _scale_factors(self, u: Array, scales: Array) -> Array:
-        """Multiplies each such part by its number."""
-        return u * jnp.expand_dims(scales, self.point_axes)
-
-    def _coordinates(self, x: Array) -> Array:
-        """`x`'s normal part, plus the way from the origin to `x` in the frame."""
-        try:
-            inward = self._decay_velocity(x, jnp.ones((), x.real.dtype))
-        except NotImplementedError:
-            return x
-        return x - self.carry(x, x) - self.to_frame(x, inward)
-
-    def _decay_velocity(self, x: Array, fraction: Array) -> Array:
-        """The part of `decay_update` that is linear. The rest makes up for the retraction."""
-        return jax.jvp(lambda f: self.decay_update(x, f), (jnp.zeros_like(fraction),), (fraction,))[
-            1
-        ]
-
-    @property
-    def _is_frame(self) -> bool:
-        """Whether points are orthonormal matrices, which have the next two methods."""
-        return False
-
-    def _spectral_direction(
-        self, x: Array, u: Array, tolerance: ArrayLike, max_steps: ArrayLike
-    ) -> Array:
-        """The tangent vector of spectral norm 1 that has the largest `inner` with `u`."""
-        raise self._lacks("spectral norm")
-
-    def _landing_update(
-        self, x: Array, egrad: Array, rate: Array, attraction: Array, max_defect: Array
-    ) -> Array:
-        """What to add to `x`, which is near the manifold, to descend and stay near."""
-        raise self._lacks("landing field")
-
-    # What samplers ask
-
-    @property
-    def _has_flow(self) -> bool:
-        """Whether there is a `geodesic_flow`."""
-        return self._defines("exp") or self._defines("geodesic_flow")
-
-    def geodesic_flow(self, x: Array, u: Array) -> tuple[Array, Array]:
-        """`exp(x, u)`, and the geodesic's velocity there."""
-        y, v = jax.jvp(lambda u: self.exp(x, u), (u,), (u,))
-        return y, self.project_tangent(y, v)
-
-    def _squeeze(self, numbers: Array) -> Array:
-        return jnp.squeeze(numbers, self.point_axes)
-
-    def _as_residual(self, x: Array, error: Array) -> Array:
-        """Drops `error`'s kept axes, and makes it infinite where anything is not finite."""
-        finite = jnp.all(jnp.isfinite(x), self.point_axes, keepdims=True) & ~jnp.isnan(error)
-        return self._squeeze(jnp.where(finite, error, jnp.inf))
-
-    @property
-    def _name(self) -> str:
-        return type(self).__name__
-
-    def _require_square(self, shape: Shape) -> None:
-        if shape[-2] != shape[-1]:
-            raise ValueError(
-                f"{self._name} needs the last two axes to be square, but the shape is {shape}."
-            )
-
-    def _limit(self, x: Array, u: Array, longest: Array | float) -> Array:
-        """`u`, cut to the length `longest` in the metric where it is longer."""
-        scale = rescaling(u, self.point_axes)
-        size = jnp.expand_dims(self.norm(*lax.stop_gradient((x, u * scale))), self.point_axes)
-        long = size > longest * scale
-        return jnp.where(long, u * scale * lax.stop_gradient(jnp.where(long, longest / size, 0)), u)
-
-    def _defines(self, name: str) -> bool:
-        return getattr(type(self), name) is not getattr(Manifold, name)
-
-    def _lacks(self, operation: str, advice: str = "") -> NotImplementedError:
-        return NotImplementedError(f"{self._name} has no {operation}. {advice}".strip())
-
 
 apply_conventions(Manifold)
+
+
+def defines(manifold: Manifold, method: str) -> bool:
+    """Whether the manifold has a version of its own, and not `Manifold`'s default."""
+    return overrides(manifold, Manifold, (method,))
+
+
+def lacks(manifold: Manifold, operation: str, advice: str = "") -> NotImplementedError:
+    return NotImplementedError(f"{manifold._name} has no {operation}. {advice}".strip())
+
+
+def as_residual(x: Array, error: Array, axes: Axes) -> Array:
+    """`error`, made infinite for each point in which anything is not finite."""
+    return jnp.where(
+        jnp.all(jnp.isfinite(x), axes, keepdims=True) & ~jnp.isnan(error), error, jnp.inf
+    )
+
+
+def limit_length(manifold: Manifold, x: Array, u: Array, longest: Array | float) -> Array:
+    """`u`, cut to the length `longest` in the metric where it is longer."""
+    scale = rescaling(u, manifold.point_axes)
+    size = jnp.expand_dims(manifold.norm(*lax.stop_gradient((x, u * scale))), manifold.point_axes)
+    long = size > longest * scale
+    return jnp.where(long, u * scale * lax.stop_gradient(jnp.where(long, longest / size, 0)), u)
 
 
 def standard_normal(key: Array, like: Array) -> Array:
     """Noise with variance 1 along each real direction."""
     noise = jax.random.normal(key, like.shape, like.dtype)
     return noise * 2**0.5 if jnp.iscomplexobj(like) else noise
+
+
+def require_manifold(owner: str, manifold: object) -> None:
+    if not isinstance(manifold, Manifold):
+        raise ValueError(f"{owner} needs a manifold such as Sphere(), not {manifold!r}.")
+
+
+def require_metric(metric: str, known: tuple[str, ...]) -> None:
+    if metric not in known:
+        raise ValueError(
+            f"metric must be one of {', '.join(map(repr, known))}, but it is {metric!r}."
+        )

@@ -12,7 +12,7 @@ from rgeo._numerics.guards import keep_if_zero
 from rgeo._numerics.linalg import MATRIX, adjoint, from_diagonal, identity_like, matmul, solve
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._square import SquareDomain
-from rgeo.manifolds.base import Shape
+from rgeo.manifolds.base import Shape, as_residual, limit_length
 from rgeo.manifolds.simplex import make_positive
 
 
@@ -35,7 +35,7 @@ class Birkhoff(SquareDomain):
 
     def residual(self, x: Array) -> Array:
         errors = jnp.maximum(jnp.abs(_row_sums(x) - 1), jnp.abs(_column_sums(x) - 1))
-        return self._as_residual(x, jnp.max(errors + (x <= 0), MATRIX, keepdims=True))
+        return as_residual(x, jnp.max(errors + (x <= 0), MATRIX, keepdims=True), self.point_axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Balanced log-normal entries."""
@@ -57,7 +57,7 @@ class Birkhoff(SquareDomain):
         return u - x * (b - _row_sums(shares * b))
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
-        return self._squeeze(dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX))
+        return dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX)
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         return self.project_tangent(x, x * egrad)
@@ -65,17 +65,16 @@ class Birkhoff(SquareDomain):
     def retract(self, x: Array, u: Array) -> Array:
         """Steps in √x, so that an entry that reaches 0 bounces, and balances."""
         start = jnp.where(x <= 0, epsilon(x), x)
-        root = jnp.sqrt(start) + self.to_frame(start, self._limit(start, u, 1 / epsilon(x))) / 2
+        root = (
+            jnp.sqrt(start) + self.to_frame(start, limit_length(self, start, u, 1 / epsilon(x))) / 2
+        )
         return keep_if_zero(u, x, _balance(root**2, rounds=4), MATRIX)
-
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        return self.retract(x, self.project_tangent(x, u))
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """Along the straight line, as there is no `log`."""
         return fraction * (self.origin(x.shape, x.dtype) - x)
 
-    def _inset(self, x: Array, dtype: DTypeLike) -> Array:
+    def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         return jnp.maximum(x, float(jnp.finfo(dtype).tiny))
 
     def to_frame(self, x: Array, u: Array) -> Array:

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from rgeo._numerics.guards import keep_where
 from rgeo._numerics.sums import Axes
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds.base import Manifold, Shape, as_residual
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Euclidean(Manifold):
         return x
 
     def residual(self, x: Array) -> Array:
-        return self._as_residual(x, jnp.zeros((), x.real.dtype))
+        return as_residual(x, jnp.zeros((), x.real.dtype), self.point_axes)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         return jnp.zeros(shape, dtype)
@@ -66,15 +66,3 @@ class Euclidean(Manifold):
 
     def dist(self, x: Array, y: Array) -> Array:
         return self.norm(x, y - x)
-
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        return self.retract(x, u)
-
-    def geodesic_flow(self, x: Array, u: Array) -> tuple[Array, Array]:
-        return x + u, u
-
-    def _additive_update(self, x: Array, u: Array) -> Array:
-        return u
-
-    def _coordinates(self, x: Array) -> Array:
-        return x

@@ -5,12 +5,13 @@ from typing import ClassVar
 
 from jax import Array
 
-from rgeo.manifolds._delegate import Delegate, require_manifold
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._moves import decay_velocity
+from rgeo.manifolds._wrapper import Wrapper
+from rgeo.manifolds.base import Manifold, require_manifold
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Exact(Delegate):
+class Exact(Wrapper):
     """`manifold`, with `exp` for `retract` and `parallel_transport` for `transport`.
 
     An optimiser with a momentum buffer then stores the previous point too, and needs a
@@ -30,12 +31,8 @@ class Exact(Delegate):
         require_manifold("Exact", self.manifold)
 
     @property
-    def _target(self) -> Manifold:
-        return self.manifold
-
-    @property
-    def _needs_previous_point(self) -> bool:
-        return True
+    def _wrapped(self) -> tuple[Manifold, ...]:
+        return (self.manifold,)
 
     def retract(self, x: Array, u: Array) -> Array:
         return self.manifold.exp(x, u)
@@ -43,11 +40,5 @@ class Exact(Delegate):
     def transport(self, x: Array, y: Array, u: Array) -> Array:
         return self.manifold.parallel_transport(x, y, u)
 
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        return Manifold._apply_update(self, x, u)
-
-    def _additive_update(self, x: Array, u: Array) -> Array:
-        return Manifold._additive_update(self, x, u)
-
     def decay_update(self, x: Array, fraction: Array) -> Array:
-        return self.manifold._decay_velocity(x, fraction)
+        return decay_velocity(self.manifold, x, fraction)

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from rgeo._numerics import ranges
 from rgeo._numerics.definite import gram_factor, is_definite
-from rgeo._numerics.dtypes import epsilon, extreme
-from rgeo._numerics.guards import curb, direction, keep_if_zero, length
+from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.guards import cap_entries, direction, keep_if_zero, length
 from rgeo._numerics.linalg import MATRIX, adjoint, matmul
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import Axes, dot
 from rgeo.manifolds._packed import as_shape
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds.base import Manifold, Shape, as_residual
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -85,12 +86,14 @@ class FixedRank(Manifold):
 
     def project(self, x: Array) -> Array:
         """Raises the singular values of a factor whose columns are dependent."""
-        return _stack(*map(_full_rank, self.unpack(curb(x, extreme(x, 3 / 16), MATRIX))))
+        return _stack(
+            *map(_full_rank, self.unpack(cap_entries(x, ranges.largest_factor(x), MATRIX)))
+        )
 
     def residual(self, x: Array) -> Array:
         """1 where a factor's columns are dependent, else 0."""
         left, right = (_is_independent(factor, 1) for factor in self.unpack(x))
-        return self._as_residual(x, (~(left & right)).astype(x.dtype))
+        return as_residual(x, (~(left & right)).astype(x.dtype), self.point_axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Normal factors, whose product has entries of variance 1."""
@@ -104,7 +107,7 @@ class FixedRank(Manifold):
         return u
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
-        return self._squeeze(dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX))
+        return dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX)
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         return self.from_frame(x, self._times(egrad, [adjoint(i) for _, i in self._weights(x)]))
@@ -121,9 +124,6 @@ class FixedRank(Manifold):
 
     def from_frame(self, x: Array, coordinates: Array) -> Array:
         return self._times(coordinates, [inverse for _, inverse in self._weights(x)])
-
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        return self.retract(x, u)
 
     def _weights(self, x: Array) -> list[tuple[Array, Array]]:
         """For each factor, the Cholesky pair of the other's Gram matrix."""

@@ -1,6 +1,7 @@
 """Matrices whose columns are orthonormal in another inner product."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -11,14 +12,15 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.guards import keep_if_zero
 from rgeo._numerics.linalg import MATRIX, matmul
-from rgeo.manifolds._delegate import Delegate
-from rgeo.manifolds._frames import resolvable
+from rgeo.manifolds._operations import COVECTOR, POINT, VECTOR, Kind, Operation
+from rgeo.manifolds._orthonormal import resolvable
+from rgeo.manifolds._wrapper import Call, Wrapper
 from rgeo.manifolds.base import Manifold, Shape
 from rgeo.manifolds.stiefel import Stiefel
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
-class GeneralizedStiefel(Delegate):
+class GeneralizedStiefel(Wrapper):
     """Real n by p matrices with xᵀ B x = I, under the metric tr(uᵀ B v).
 
     With B = L Lᵀ, it is `Stiefel()` in the coordinates Lᵀx, and has what that has. Sato and Aihara,
@@ -43,8 +45,8 @@ class GeneralizedStiefel(Delegate):
         return f"GeneralizedStiefel(B of shape {jnp.shape(self.factor)})"
 
     @property
-    def _target(self) -> Manifold:
-        return Stiefel()
+    def _wrapped(self) -> tuple[Manifold, ...]:
+        return (Stiefel(),)
 
     def validate(self, shape: Shape, dtype: DTypeLike) -> None:
         Manifold.validate(self, shape, dtype)
@@ -55,72 +57,25 @@ class GeneralizedStiefel(Delegate):
             )
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        return self._solve(self._target.random(key, shape, dtype))
+        return self._solve(super().random(key, shape, dtype))
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        return self._solve(self._target.origin(shape, dtype))
+        return self._solve(super().origin(shape, dtype))
 
-    def random_tangent(self, key: Array, x: Array) -> Array:
-        return self._solve(self._target.random_tangent(key, self._whiten(x)))
+    def _enter(self, kind: Kind, argument: Any) -> Any:
+        if kind is COVECTOR:
+            return self._solve(argument, transpose=False)
+        return self._whiten(argument) if kind in (POINT, VECTOR) else argument
 
-    def gradient(self, x: Array, egrad: Array) -> Array:
-        return self._solve(self._target.gradient(self._whiten(x), self._solve(egrad, False)))
+    def _leave(self, operation: Operation, kind: Kind, result: Array) -> Array:
+        return self._solve(result) if kind in (POINT, VECTOR) else result
 
-    def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
-        covectors = self._solve(egrad, False), self._solve(ehvp, False)
-        return self._solve(self._target.hessian(self._whiten(x), *covectors, self._whiten(u)))
-
-    def retract(self, x: Array, u: Array) -> Array:
-        return self._step("retract", x, u)
-
-    def exp(self, x: Array, u: Array) -> Array:
-        return self._step("exp", x, u)
-
-    def geodesic_flow(self, x: Array, u: Array) -> tuple[Array, Array]:
-        y, v = self._target.geodesic_flow(self._whiten(x), self._whiten(u))
-        return self._solve(y), self._solve(v)
-
-    def to_frame(self, x: Array, u: Array) -> Array:
-        return self._whiten(u)
-
-    def from_frame(self, x: Array, coordinates: Array) -> Array:
-        return self._solve(coordinates)
-
-    def carry(self, x: Array, coordinates: Array) -> Array:
-        return self._target.carry(self._whiten(x), coordinates)
-
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        return self.retract(x, u)
-
-    def _additive_update(self, x: Array, u: Array) -> Array:
-        return Manifold._additive_update(self, x, u)
-
-    def _inset(self, x: Array, dtype: DTypeLike) -> Array:
-        return x
-
-    def _coordinates(self, x: Array) -> Array:
-        return self._whiten(x)
-
-    def _factor_squares(self, x: Array, u: Array) -> Array:
-        return self.inner(x, u, u)
-
-    def _landing_update(
-        self, x: Array, egrad: Array, rate: Array, attraction: Array, max_defect: Array
-    ) -> Array:
-        frame, covector = self._whiten(x), self._solve(egrad, False)
-        return self._solve(
-            self._target._landing_update(frame, covector, rate, attraction, max_defect)
-        )
-
-    def _array(self, name: str, *arrays: Array, **options: Any) -> Array:
-        return self._solve(super()._array(name, *map(self._whiten, arrays), **options))
-
-    def _number(self, name: str, *arrays: Array) -> Array:
-        return super()._number(name, *map(self._whiten, arrays))
-
-    def _step(self, name: str, x: Array, u: Array) -> Array:
+    def _forward(self, operation: Operation, call: Call, args: Sequence[Any]) -> list[Array]:
+        if not operation.is_step:
+            return super()._forward(operation, call, args)
+        x, u = args
         cut = resolvable(u, lax.stop_gradient(jnp.max(jnp.abs(x), MATRIX, keepdims=True)))
-        return keep_if_zero(u, x, self._array(name, x, cut), MATRIX)
+        return [keep_if_zero(u, x, super()._forward(operation, call, (x, cut))[0], MATRIX)]
 
     def _whiten(self, x: Array) -> Array:
         return matmul(lax.broadcast_to_rank(jnp.asarray(self.factor, x.dtype).T, x.ndim), x)

@@ -5,15 +5,14 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics.guards import keep_if_zero
-from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, solve
+from rgeo._numerics.linalg import adjoint, identity_like, matmul, solve
 from rgeo._numerics.matrix_functions import atan
 from rgeo._numerics.polar import gram, mix, polar
-from rgeo.manifolds._frames import Frames, is_wide, resolvable, rotate
+from rgeo.manifolds._orthonormal import Orthonormal, is_wide, rotate
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Grassmann(Frames):
+class Grassmann(Orthonormal):
     """Subspaces, each held as an orthonormal basis: the columns, or the rows if it is wide.
 
     Two bases of one subspace are at distance 0, and the objective should not tell them
@@ -27,11 +26,6 @@ class Grassmann(Frames):
 
     def project_tangent(self, x: Array, u: Array) -> Array:
         return u - mix(x, gram(x, u))
-
-    def retract(self, x: Array, u: Array) -> Array:
-        return keep_if_zero(
-            u, x, super().retract(x, self.project_tangent(x, resolvable(u))), MATRIX
-        )
 
     def log(self, x: Array, y: Array) -> Array:
         if is_wide(x):

@@ -12,14 +12,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from rgeo._numerics import series
-from rgeo._numerics.dtypes import epsilon, extreme
-from rgeo._numerics.guards import asinh_sqrt, curb, keep_if_zero, keep_where, length
+from rgeo._numerics import ranges, series
+from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.guards import asinh_sqrt, cap_entries, keep_if_zero, keep_where, length
 from rgeo._numerics.sums import dot, fence, fused_sums
-from rgeo.manifolds._conventions import scalar
 from rgeo.manifolds._gyrospace import ROW, Gyrospace, gyrate, require_hyperbolic
-from rgeo.manifolds._steps import DAMPING
-from rgeo.manifolds.base import Shape
+from rgeo.manifolds._shapes import scalar
+from rgeo.manifolds.base import Shape, as_residual, limit_length
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,49 +54,38 @@ class Lorentz(Gyrospace):
             )
 
     def project(self, x: Array) -> Array:
-        space = curb(_space(x), extreme(x, 13 / 32), ROW)
-        return _with_time(self._time(space), space)
+        space = cap_entries(space_part(x), ranges.largest_coordinate(x), ROW)
+        return with_time(self._time(space), space)
 
     def residual(self, x: Array) -> Array:
         """The error in time, relative to the right time."""
-        time = jnp.hypot(self._radius(x), length(_space(x), ROW))
-        return self._as_residual(x, jnp.abs(x[..., :1] - time) / time)
+        time = jnp.hypot(self._radius(x), length(space_part(x), ROW))
+        return as_residual(x, jnp.abs(x[..., :1] - time) / time, self.point_axes)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         return self.project(jnp.zeros(shape, dtype))
 
     def project_tangent(self, x: Array, u: Array) -> Array:
-        return self._tangent(x, u + self._c(x) * self._time(x) * self._lean(x, u)[0] * x)
+        return self._tangent(x, u + self._c(x) * self._time(x) * self._normal_part(x, u)[0] * x)
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
-        return self._squeeze(dot(self._sharp_frame(x, u), self._sharp_frame(x, v), ROW))
+        return dot(self._sharp_frame(x, u), self._sharp_frame(x, v), ROW)
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         time, along = self._time(x), _space_dot(x, egrad)
         outward = self._c(x) * (egrad[..., :1] * time + along)
-        return _with_time((along / time + outward * (_space_dot(x, x) / time)), egrad + outward * x)
+        return with_time((along / time + outward * (_space_dot(x, x) / time)), egrad + outward * x)
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
         return self.gradient(x, ehvp) + self._c(x) * dot(x, egrad, ROW) * u
 
     def retract(self, x: Array, u: Array) -> Array:
-        """√(1 + c|v|²) x + v for `u`'s tangent part v, without a temporary."""
-        c, time = self._c(x), self._time(x)
-        lean, size = self._lean(x, u * DAMPING)
-        # Two factors, usually 1, keep the step and then the point safe to square.
-        most = DAMPING * extreme(x, 7 / 16)
-        guard = jnp.minimum(most / size, most / (c * time**2) / jnp.abs(lean))
-        guard = lax.stop_gradient(jnp.minimum(1, guard))
-        # v is guard u + normal x. It is never formed, because that would take a temporary.
-        normal, radius = guard * lean / DAMPING * c * time, self._radius(x)
-        frame = _space(guard * u + (normal * radius - guard * u[..., :1]) / (time + radius) * x)
-        cosh = jnp.sqrt(1 + c * fused_sums((frame**2,), ROW)[0])
-        fit = lax.stop_gradient(jnp.minimum(1, extreme(x, 13 / 32) / (cosh * time)))
-        y = keep_where(size == 0, x, fit * (cosh + normal) * x + fit * (guard * u))
-        return keep_where(size == 0, y, _with_time(self._time(y), y))
+        v = self.project_tangent(x, cap_entries(u, ranges.longest_step(u), ROW))
+        cosh = jnp.hypot(1, self.norm(x, v)[..., None] / self._radius(x))
+        return keep_if_zero(u, x, self.project(cosh * x + v), ROW)
 
     def exp(self, x: Array, u: Array) -> Array:
-        v = self._limit(x, u, self._radius(x) * jnp.log(extreme(x, 13 / 32)))
+        v = limit_length(self, x, u, self._radius(x) * jnp.log(ranges.largest_coordinate(x)))
         length2 = self._c(x) * self.inner(x, v, v)[..., None]
         y = series.cosh(length2) * x + series.sinh_over(length2) * v
         return keep_if_zero(u, x, self.project(y), ROW)
@@ -113,52 +101,43 @@ class Lorentz(Gyrospace):
         return fence(2 * self._radius(x) * asinh_sqrt(self._c(x) * self._squared_half_chord(x, y)))
 
     def mobius_add(self, x: Array, y: Array) -> Array:
-        radius, t_x, t_y, total = self._radius(x), self._time(x), self._time(y), _space(x + y)
+        radius, t_x, t_y, total = self._radius(x), self._time(x), self._time(y), space_part(x + y)
         boost = t_y - radius + _space_dot(x, y) / (t_x + radius)
         # Where y nearly undoes x that cancels, and the same number follows from their sum.
         undone = _space_dot(total, y - x) / (t_x + t_y) + _space_dot(x, total) / (t_x + radius)
         boost = jnp.where(_space_dot(total, total) < _space_dot(y, y), undone, boost)
         return self.project(total + boost / radius * x)
 
-    def _interpolate(self, x: Array, y: Array, t: Array) -> Array:
-        """A weighted sum of the ends, because a long step inwards from one end cancels."""
-        length2 = self._c(x) * self.squared_dist(x, y)[..., None]
-        near, far = (share * series.sinh_over(share**2 * length2) for share in (1 - t, t))
-        return self.project((near * x + far * y) / series.sinh_over(length2))
-
     def gyration(self, x: Array, y: Array, z: Array) -> Array:
         c, radius = self._c(x), self._radius(x)
         # The gyration of the same points in the ball, whose gaps are known exactly.
         lift_x, lift_y = self._time(x) + radius, self._time(y) + radius
-        p, q = radius * _space(x) / lift_x, radius * _space(y) / lift_y
+        p, q = radius * space_part(x) / lift_x, radius * space_part(y) / lift_y
         gap_x, gap_y, apart = 2 * radius / lift_x, 2 * radius / lift_y, c * dot(p + q, p + q, ROW)
         return gyrate(c, (gap_x + gap_y + apart) / 2, -q, p + q, z, gap_x * gap_y + apart)
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """Longer than the geodesic, by as much as `retract` falls short."""
-        radius, space = self._radius(x), _space(x)
+        radius, space = self._radius(x), space_part(x)
         sinh2 = self._c(x) * dot(space, space, ROW)
         shrink = fraction * series.asinh_over(sinh2)
         inward = self._tangent(x, -self._time(x) / radius * space)
         return shrink * series.sinh_over(shrink**2 * sinh2) * inward
 
-    def _inset(self, x: Array, dtype: DTypeLike) -> Array:
-        return self.project(curb(x, float(jnp.finfo(dtype).max) / 2, ROW))
+    def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
+        return self.project(cap_entries(x, float(jnp.finfo(dtype).max) / 2, ROW))
 
     def to_frame(self, x: Array, u: Array) -> Array:
         """Parallel transport to the origin."""
-        return _space(u - u[..., :1] / (self._time(x) + self._radius(x)) * x)
+        return space_part(u - u[..., :1] / (self._time(x) + self._radius(x)) * x)
 
     def from_frame(self, x: Array, coordinates: Array) -> Array:
         radius = self._radius(x)
         time = _space_dot(x, coordinates) / radius
-        return _with_time(time, coordinates + time / (self._time(x) + radius) * x)
+        return with_time(time, coordinates + time / (self._time(x) + radius) * x)
 
     def carry(self, x: Array, coordinates: Array) -> Array:
-        return _space(coordinates)
-
-    def _factor_squares(self, x: Array, u: Array) -> Array:
-        return self._squeeze(fused_sums((self.to_frame(x, u) ** 2,), ROW)[0])
+        return space_part(coordinates)
 
     def _c(self, x: Array) -> Array:
         return scalar(self.c, x)
@@ -171,14 +150,14 @@ class Lorentz(Gyrospace):
 
     def _tangent(self, x: Array, u: Array) -> Array:
         """The tangent vector with `u`'s space part."""
-        return _with_time(dot(_space(x) / self._time(x), u, ROW), u)
+        return with_time(dot(space_part(x) / self._time(x), u, ROW), u)
 
-    def _lean(self, x: Array, u: Array) -> tuple[Array, Array]:
+    def _normal_part(self, x: Array, u: Array) -> tuple[Array, Array]:
         """⟨x, u⟩ / t, and the sum of `u`'s magnitudes.
 
         A product that is only rounding counts as 0, because far out it would swamp `u`.
         """
-        terms = x * _with_time(-u, u) * (1 / self._time(x))
+        terms = x * with_time(-u, u) * (1 / self._time(x))
         product, noise, size = fused_sums((terms, jnp.abs(terms), jnp.abs(u)), ROW)
         lost = jnp.abs(product) <= 16 * epsilon(x) * noise
         return keep_where(lost, jnp.zeros_like(product), product), lax.stop_gradient(size)
@@ -186,12 +165,12 @@ class Lorentz(Gyrospace):
     def _sharp_frame(self, x: Array, u: Array) -> Array:
         """`to_frame`, with its radial part, which cancels, set from `u`'s time."""
         frame, time = self.to_frame(x, u), self._time(x)
-        outward = _space(x) / time
+        outward = space_part(x) / time
         return frame + (self._radius(x) * u[..., :1] / time - dot(outward, frame, ROW)) * outward
 
     def _squared_half_chord(self, x: Array, y: Array) -> Array:
         radius, swap = self._radius(x), self._time(x) > self._time(y)
-        inner, outer = _space(jnp.where(swap, y, x)), _space(jnp.where(swap, x, y))
+        inner, outer = space_part(jnp.where(swap, y, x)), space_part(jnp.where(swap, x, y))
         t_in, t_out, step = self._time(inner), self._time(outer), outer - inner
         growth = dot(step, inner + outer, ROW)  # The difference of the squared lengths.
 
@@ -209,7 +188,7 @@ class Lorentz(Gyrospace):
         acute = dot(side, side, ROW) * (a / b) / (1 + jnp.maximum(cosine, 0))
         angular = jnp.where(cosine > 0, acute, a * b * (1 - cosine)) / 2
         polar = (radius * sinh) ** 2 / (2 + 2 * jnp.sqrt(1 + sinh**2)) + angular
-        return self._squeeze(jnp.where(far, polar, near))
+        return jnp.where(far, polar, near)[..., 0]
 
     def _chord(self, x: Array, y: Array) -> Array:
         return self._tangent(
@@ -227,15 +206,15 @@ class Lorentz(Gyrospace):
         return self.project(jnp.concatenate([cosh, sinh], -1))
 
 
-def _with_time(time: Array | float, x: Array) -> Array:
+def with_time(time: Array | float, x: Array) -> Array:
     # A mask fuses with the work around it, where slicing and joining would not.
     first = lax.broadcasted_iota(jnp.int32, (1,) * (x.ndim - 1) + x.shape[-1:], x.ndim - 1) == 0
     return jnp.where(first, time, x)
 
 
-def _space(x: Array) -> Array:
-    return _with_time(0, x)
+def space_part(x: Array) -> Array:
+    return with_time(0, x)
 
 
 def _space_dot(u: Array, v: Array) -> Array:
-    return fused_sums((_space(u * v),), ROW)[0]
+    return fused_sums((space_part(u * v),), ROW)[0]

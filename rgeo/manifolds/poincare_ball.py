@@ -9,8 +9,8 @@ from jax.typing import ArrayLike
 from rgeo._numerics.guards import asinh_sqrt
 from rgeo._numerics.sums import fence
 from rgeo.manifolds._conformal import Conformal
-from rgeo.manifolds._conventions import scalar
 from rgeo.manifolds._gyrospace import require_hyperbolic
+from rgeo.manifolds._shapes import scalar
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

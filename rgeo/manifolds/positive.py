@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics.dtypes import epsilon, extreme
+from rgeo._numerics import ranges
+from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import keep_if_zero
 from rgeo._numerics.sums import Axes
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds.base import Manifold, Shape, as_residual
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Positive(Manifold):
         return jnp.where(x <= 0, epsilon(x), x)
 
     def residual(self, x: Array) -> Array:
-        return self._as_residual(x, jnp.where(x > 0, 0, 1 - x))
+        return as_residual(x, jnp.where(x > 0, 0, 1 - x), self.point_axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Log-normal numbers."""
@@ -52,9 +53,6 @@ class Positive(Manifold):
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         return (u / x) * (v / x)
 
-    def norm(self, x: Array, u: Array) -> Array:
-        return jnp.sign(u) * u / x
-
     def gradient(self, x: Array, egrad: Array) -> Array:
         return x * (x * egrad)
 
@@ -62,9 +60,11 @@ class Positive(Manifold):
         return x * (x * ehvp + u * egrad)
 
     def exp(self, x: Array, u: Array) -> Array:
-        start, most = self.project(x), jnp.log(extreme(x, 7 / 8))
+        start, most = self.project(x), jnp.log(ranges.safe_to_scale(x))
         y = start * jnp.exp(jnp.clip(u / start, -most, most))
-        return keep_if_zero(u, x, jnp.clip(y, extreme(x, -7 / 8), extreme(x, 7 / 8)), ())
+        return keep_if_zero(
+            u, x, jnp.clip(y, (1 / ranges.safe_to_scale(x)), ranges.safe_to_scale(x)), ()
+        )
 
     def retract(self, x: Array, u: Array) -> Array:
         return self.exp(x, u)
@@ -78,7 +78,7 @@ class Positive(Manifold):
     def squared_dist(self, x: Array, y: Array) -> Array:
         return _log_ratio(x, y) ** 2
 
-    def _inset(self, x: Array, dtype: DTypeLike) -> Array:
+    def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         return jnp.clip(x, float(jnp.finfo(dtype).tiny), float(jnp.finfo(dtype).max))
 
     def to_frame(self, x: Array, u: Array) -> Array:

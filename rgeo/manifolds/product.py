@@ -9,9 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._numerics.sums import Axes
-from rgeo.manifolds._delegate import require_manifold
 from rgeo.manifolds._packed import Factors, Packed, as_shape
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds.base import Manifold, Shape, require_manifold
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -76,13 +75,13 @@ class Product(Packed):
     def unpack(self, x: ArrayLike) -> tuple[Array, ...]:
         """The inverse of `pack`."""
         x = jnp.asarray(x)
-        return tuple(part.reshape(x.shape[:-1] + part.shape[1:]) for _, (part,) in self._split(x))
+        return tuple(part.reshape(x.shape[:-1] + part.shape[1:]) for part in self._parts(x))
 
     def _axes(self, shape: Shape) -> Axes:
         return (-1,)
 
     @property
-    def _manifolds(self) -> tuple[Manifold, ...]:
+    def _wrapped(self) -> tuple[Manifold, ...]:
         return self.manifolds
 
     def _factors(self, shape: Shape) -> Factors:

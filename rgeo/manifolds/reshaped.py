@@ -5,9 +5,8 @@ import math
 from typing import ClassVar
 
 from rgeo._numerics.sums import Axes
-from rgeo.manifolds._delegate import require_manifold
 from rgeo.manifolds._packed import Factors, Packed, as_shape
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds.base import Manifold, Shape, require_manifold
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,7 +46,7 @@ class Reshaped(Packed):
         )
 
     @property
-    def _manifolds(self) -> tuple[Manifold, ...]:
+    def _wrapped(self) -> tuple[Manifold, ...]:
         return (self.manifold,)
 
     def _factors(self, shape: Shape) -> Factors:

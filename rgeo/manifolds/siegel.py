@@ -17,18 +17,18 @@ from jax.typing import DTypeLike
 from rgeo._numerics import series
 from rgeo._numerics.definite import is_definite
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import curb, keep_if_zero
+from rgeo._numerics.guards import cap_entries
 from rgeo._numerics.linalg import MATRIX, adjoint, cholesky_pair, identity_like, matmul, solve
 from rgeo._numerics.matrix_functions import of_gram
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._square import SquareDomain
-from rgeo.manifolds.base import Shape
+from rgeo.manifolds.base import Shape, as_residual, limit_length
 from rgeo.manifolds.spd.cone import asymmetry
 from rgeo.manifolds.spd.manifold import SPD
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Siegel(SquareDomain):
+class Siegel(SquareDomain):
     """Complex symmetric matrices under the metric tr(h⁻¹ u h⁻ᵀ v̄), for a height h ≻ 0."""
 
     allows_complex: ClassVar[bool] = True
@@ -55,7 +55,7 @@ class _Siegel(SquareDomain):
         super().validate(shape, dtype)
 
     def residual(self, x: Array) -> Array:
-        return self._as_residual(x, asymmetry(x) + ~is_definite(self._height(x)))
+        return as_residual(x, asymmetry(x) + ~is_definite(self._height(x)), self.point_axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Points about 1 from the origin."""
@@ -66,21 +66,25 @@ class _Siegel(SquareDomain):
         return _symmetric(u)
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
-        return self._squeeze(dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX))
+        return dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX)
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         return _congruence(self._height(x), egrad)
 
     def retract(self, x: Array, u: Array) -> Array:
-        half = self.to_frame(x, self._limit(x, u, epsilon(x) ** -0.25)) / 2
-        return self._land(x, u, half / jnp.sqrt(1 + dot(half, half, MATRIX)))
+        half = self.to_frame(x, limit_length(self, x, u, epsilon(x) ** -0.25)) / 2
+        return self._end_step(
+            x, u, self._from_centre(x, half / jnp.sqrt(1 + dot(half, half, MATRIX)))
+        )
 
     def exp(self, x: Array, u: Array) -> Array:
-        half = self.to_frame(x, self._limit(x, u, 1 / epsilon(x))) / 2
+        half = self.to_frame(x, limit_length(self, x, u, 1 / epsilon(x))) / 2
         # The step is cut where a component's tanh would round to 1, which is the edge.
         top = jnp.linalg.norm(lax.stop_gradient(half), 2, MATRIX, keepdims=True)
         half = half * jnp.minimum(1, -math.log(8 * epsilon(x)) / 2 / top)
-        return self._land(x, u, matmul(of_gram(series.tanh_over, half), half))
+        return self._end_step(
+            x, u, self._from_centre(x, matmul(of_gram(series.tanh_over, half), half))
+        )
 
     def log(self, x: Array, y: Array) -> Array:
         stretch = of_gram(lambda z: series.asinh_over(z) * jnp.sqrt(1 + z), self._half_chord(x, y))
@@ -94,10 +98,7 @@ class _Siegel(SquareDomain):
     def squared_dist(self, x: Array, y: Array) -> Array:
         sinh = self._half_chord(x, y)
         half = matmul(of_gram(series.asinh_over, sinh), sinh)
-        return 4 * self._squeeze(dot(half, half, MATRIX))
-
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        return self.retract(x, u)
+        return 4 * dot(half, half, MATRIX)
 
     def to_frame(self, x: Array, u: Array) -> Array:
         return _congruence(cholesky_pair(self._height(x))[1], u)
@@ -113,15 +114,9 @@ class _Siegel(SquareDomain):
         first, second = (cholesky_pair(self._height(point))[1] for point in (x, y))
         return matmul(first, y - x, second.mT) / 2
 
-    def _land(self, x: Array, u: Array, z: Array) -> Array:
-        """Ends a step at `z`, seen from `x`. From beyond the edge, the step is added."""
-        y = self._from_centre(x, z)
-        y = jnp.where(jnp.any(jnp.isnan(y), MATRIX, keepdims=True), x + u, y)
-        return keep_if_zero(u, x, self.project(y), MATRIX)
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SiegelUpperHalf(_Siegel):
+class SiegelUpperHalf(Siegel):
     """Complex symmetric matrices whose imaginary part is positive definite.
 
     The 1 by 1 case is the hyperbolic half-plane of curvature -1.
@@ -149,7 +144,7 @@ class SiegelUpperHalf(_Siegel):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SiegelDisk(_Siegel):
+class SiegelDisk(Siegel):
     """Complex symmetric matrices whose singular values are below 1.
 
     The 1 by 1 case is the Poincaré disk of curvature -1.
@@ -161,7 +156,7 @@ class SiegelDisk(_Siegel):
 
     def project(self, x: Array) -> Array:
         """Scales a matrix that is outside back to just inside."""
-        x = _symmetric(curb(x, 2.0, MATRIX))
+        x = _symmetric(cap_entries(x, 2.0, MATRIX))
         limit = 1 - 32 * epsilon(x)
         # The largest singular value, with a derivative that needs no other to differ from it.
         left, _, right = jnp.linalg.svd(lax.stop_gradient(x))

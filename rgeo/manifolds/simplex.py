@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics.dtypes import epsilon, extreme
+from rgeo._numerics import ranges
+from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import largest, rescaling
 from rgeo._numerics.sums import Axes
 from rgeo.manifolds._pullback import Pullback
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds.base import Manifold, Shape, as_residual
 from rgeo.manifolds.sphere import Sphere
 
 
@@ -38,7 +39,7 @@ class Simplex(Pullback):
 
     def residual(self, x: Array) -> Array:
         edge = jnp.any(x <= 0, -1, keepdims=True)
-        return self._as_residual(x, jnp.abs(x.sum(-1, keepdims=True) - 1) + edge)
+        return as_residual(x, jnp.abs(x.sum(-1, keepdims=True) - 1) + edge, self.point_axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Uniform in the Euclidean sense."""
@@ -50,7 +51,7 @@ class Simplex(Pullback):
     def project_tangent(self, x: Array, u: Array) -> Array:
         return u - x * u.sum(-1, keepdims=True)
 
-    def _inset(self, x: Array, dtype: DTypeLike) -> Array:
+    def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         return jnp.maximum(x, float(jnp.finfo(dtype).tiny))
 
     @property
@@ -69,4 +70,6 @@ def make_positive(x: Array, axes: Axes) -> Array:
     x = x * rescaling(x, axes)
     size = largest(x, axes)
     size = jnp.where(size == 0, 1, size)
-    return jnp.where(x <= 0, epsilon(x) * size, jnp.maximum(x, extreme(x, -1 / 2) * size))
+    return jnp.where(
+        x <= 0, epsilon(x) * size, jnp.maximum(x, (1 / ranges.safe_to_multiply(x)) * size)
+    )

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,7 +11,9 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics.guards import keep_if_zero
 from rgeo._numerics.linalg import MATRIX
 from rgeo._numerics.sums import Axes
+from rgeo.manifolds._operations import Operation
 from rgeo.manifolds._packed import Factors, Packed
+from rgeo.manifolds._wrapper import Call
 from rgeo.manifolds.base import Manifold, Shape
 from rgeo.manifolds.euclidean import Euclidean
 from rgeo.manifolds.special_orthogonal import SpecialOrthogonal
@@ -54,14 +57,12 @@ class SpecialEuclidean(Packed):
         self.validate(x.shape, x.dtype)
         return x[..., :-1, :-1], x[..., :-1, -1]
 
-    def retract(self, x: Array, u: Array) -> Array:
-        return keep_if_zero(u, x, super().retract(x, u), MATRIX)
-
-    def exp(self, x: Array, u: Array) -> Array:
-        return keep_if_zero(u, x, super().exp(x, u), MATRIX)
-
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        return self.retract(x, u)
+    def _forward(self, operation: Operation, call: Call, args: Sequence[Any]) -> list[Array]:
+        results = super()._forward(operation, call, args)
+        # The last row has no step of its own, so only the whole point can tell a zero step.
+        return (
+            [keep_if_zero(args[1], args[0], results[0], MATRIX)] if operation.is_step else results
+        )
 
     @property
     def point_axes(self) -> Axes:
@@ -71,7 +72,7 @@ class SpecialEuclidean(Packed):
         return MATRIX
 
     @property
-    def _manifolds(self) -> tuple[Manifold, ...]:
+    def _wrapped(self) -> tuple[Manifold, ...]:
         return SpecialOrthogonal(), Euclidean(ndim=1), _LastRow()
 
     def _factors(self, shape: Shape) -> Factors:
@@ -81,7 +82,7 @@ class SpecialEuclidean(Packed):
                 f"dimensions, but the shape is {shape}. Build points with pack."
             )
         n = shape[-1] - 1
-        return list(zip(self._manifolds, [(n, n), (n,), (n + 1,)], strict=True))
+        return list(zip(self._wrapped, [(n, n), (n,), (n + 1,)], strict=True))
 
     def _parts(self, array: Array) -> list[Array]:
         array = array.reshape(-1, *array.shape[-2:])

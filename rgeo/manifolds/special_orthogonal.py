@@ -13,12 +13,13 @@ from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, 
 from rgeo._numerics.matrix_functions import atan, exp_skew
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import dot
-from rgeo.manifolds._frames import Frames
+from rgeo.manifolds._orthonormal import Orthonormal
+from rgeo.manifolds._shapes import require_square
 from rgeo.manifolds.base import Shape
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SpecialOrthogonal(Frames):
+class SpecialOrthogonal(Orthonormal):
     """Orthogonal matrices with determinant 1, under the Frobenius inner product.
 
     A turn by the angle θ in one plane is at distance √2 θ. `log` holds up to and at θ = π.
@@ -32,7 +33,7 @@ class SpecialOrthogonal(Frames):
 
     def validate(self, shape: Shape, dtype: DTypeLike) -> None:
         super().validate(shape, dtype)
-        self._require_square(shape)
+        require_square(self._name, shape)
 
     def project(self, x: Array) -> Array:
         return polar(x, proper=True)

@@ -10,14 +10,19 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from rgeo._numerics import series
+from rgeo._numerics import ranges, series
 from rgeo._numerics.arguments import is_traced, require_positive
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import curb, direction, keep_if_zero, keep_where, length, safe_sqrt
-from rgeo._numerics.sums import Axes, dot, fused_sums
-from rgeo.manifolds._conventions import scalar
-from rgeo.manifolds._steps import DAMPING, damped_size, overflow_guard
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo._numerics.guards import (
+    cap_entries,
+    direction,
+    keep_if_zero,
+    length,
+    safe_sqrt,
+)
+from rgeo._numerics.sums import Axes, dot
+from rgeo.manifolds._shapes import scalar
+from rgeo.manifolds.base import Manifold, Shape, as_residual
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,7 +91,7 @@ class Sphere(Manifold):
     def residual(self, x: Array) -> Array:
         radius, axes = scalar(self.radius, x), self.point_axes
         error = jnp.abs(length(x, axes) - radius) + length(x - self._confine(x), axes)
-        return self._as_residual(x, error / radius)
+        return as_residual(x, error / radius, self.point_axes)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """The first coordinate axis; with a subspace, the axis nearest to it, projected."""
@@ -98,21 +103,15 @@ class Sphere(Manifold):
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
         bend = dot(x, egrad, self.point_axes) / scalar(self.radius, x) ** 2
-        return self.project_tangent(x, ehvp - bend * u)
+        return self.gradient(x, ehvp - bend * u)
 
     def retract(self, x: Array, u: Array) -> Array:
-        """`project(x + project_tangent(x, u))`, in three passes and without a temporary."""
-        radius, axes = scalar(self.radius, x), self.point_axes
-        along, size = fused_sums((x * (u * (DAMPING / radius)), damped_size(u)), axes)
-        guard = overflow_guard(size, radius)
-        y = self._confine(x + (guard * u - guard / (DAMPING * radius) * along * x))
-        y = keep_where(size == 0, x, y)
-        scale = radius / jnp.sqrt(dot(y, y, axes))
-        return y * keep_where(size == 0, jnp.ones_like(scale), scale)
+        v = cap_entries(u, ranges.safe_to_square(u), self.point_axes)
+        return keep_if_zero(u, x, self.project(x + self.project_tangent(x, v)), self.point_axes)
 
     def exp(self, x: Array, u: Array) -> Array:
         radius, axes = scalar(self.radius, x), self.point_axes
-        v = curb(u, radius / epsilon(x), axes)  # Past this, rounding hides the angle.
+        v = cap_entries(u, radius / epsilon(x), axes)  # Past this, rounding hides the angle.
         angle2 = dot(v / radius, v / radius, axes)
         y = self.project(series.cos(angle2) * x + series.sin_over(angle2) * v)
         return keep_if_zero(u, x, y, axes)
@@ -138,16 +137,10 @@ class Sphere(Manifold):
         return self.project_tangent(y, u - dot(v, u, axes) * turn)
 
     def squared_dist(self, x: Array, y: Array) -> Array:
-        return self._squeeze(scalar(self.radius, x) ** 2 * self._squared_angle(x, y)[1])
-
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        return self.retract(x, u)
+        return scalar(self.radius, x) ** 2 * self._squared_angle(x, y)[1]
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         return jnp.zeros_like(x)
-
-    def _factor_squares(self, x: Array, u: Array) -> Array:
-        return self._squeeze(fused_sums((u * u,), self.point_axes)[0])
 
     def _squared_angle(self, x: Array, y: Array) -> tuple[Array, Array]:
         """Whether the angle is acute, and its square, from tan(angle/2) = |x-y| / |x+y|."""

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._numerics import series
+from rgeo._numerics import ranges, series
 from rgeo._numerics.arguments import require
-from rgeo._numerics.dtypes import epsilon, extreme
+from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import direction, length, safe_reciprocal, safe_sqrt
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._conformal import Conformal
-from rgeo.manifolds._conventions import scalar
 from rgeo.manifolds._gyrospace import ROW
+from rgeo.manifolds._shapes import scalar
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class Stereographic(Conformal):
 
     def _radius(self, x: Array) -> Array:
         """The edge for k < 0. Otherwise a length that is safe to raise to the fourth power."""
-        c, longest = self._c(x), extreme(x, 7 / 32)
+        c, longest = self._c(x), ranges.safe_to_square_twice(x)
         bounded = c > longest**-2
         free = longest / jnp.maximum(1, safe_sqrt(lax.stop_gradient(-c)))
         return jnp.where(bounded, 1 / jnp.sqrt(jnp.where(bounded, c, 1)), free)
@@ -112,5 +112,5 @@ class Stereographic(Conformal):
         # That cancels near the antipode, where this square does not.
         offset = x - c * xx * y
         spherical = jnp.where(c * xy > 1 / 2, dot(offset, offset, ROW) * safe_reciprocal(xx), plain)
-        positive = jnp.maximum(spherical, extreme(x, -1 / 2))
+        positive = jnp.maximum(spherical, (1 / ranges.safe_to_multiply(x)))
         return jnp.where(c > 0, super()._denominator(x, y, gap_y), positive)

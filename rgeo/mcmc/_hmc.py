@@ -14,7 +14,7 @@ from rgeo._leaves.paths import PyTree, by_path
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add, select
 from rgeo._numerics.arguments import is_plain_zero, require, require_count, require_positive
-from rgeo._transforms.leafwise import check_buffers
+from rgeo._transforms.state import check_buffers
 from rgeo.mcmc._kernel import (
     Info,
     Kernel,

@@ -13,6 +13,7 @@ from rgeo._leaves.paths import PyTree, show
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.space import Arrays, Space, scale
 from rgeo._numerics.arguments import is_traced
+from rgeo.manifolds._derived import has
 
 LogDensity = Callable[..., Array]
 
@@ -48,7 +49,7 @@ class Info(NamedTuple):
 
 def require_flow(sampler: str, manifolds: Manifolds) -> None:
     for pattern, manifold in parse(manifolds):
-        if not manifold._has_flow:
+        if not has(manifold, "geodesic_flow"):
             where = f", under the pattern {show(pattern)}," if pattern else ""
             raise ValueError(
                 f"{sampler} follows geodesics, but {manifold}{where} has no exp and so no geodesic "

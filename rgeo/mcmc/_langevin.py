@@ -14,7 +14,7 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add, scale, select
 from rgeo._numerics.arguments import require_non_negative, require_positive
 from rgeo._transforms.descent import Rate, rate_at
-from rgeo._transforms.leafwise import check_buffers
+from rgeo._transforms.state import check_buffers
 from rgeo.mcmc._kernel import (
     Info,
     Kernel,

@@ -77,6 +77,10 @@ class Rows(NamedTuple):
         """Padding reads the last row, which is a valid point."""
         return partitioned(_get, table, self.targets)
 
+    def last(self, table: Array) -> Array:
+        """The table's last row, with its first axis kept."""
+        return partitioned(_get, table, jnp.full(1, len(table) - 1))
+
     def put(self, table: ArrayLike, rows: Array) -> Array:
         table = jnp.asarray(table)
         return partitioned(_set, table, self.targets, rows, layout=layout_of(table))

@@ -13,16 +13,11 @@ from rgeo._leaves.assignment import assign
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show, show_all
 from rgeo._leaves.patterns import Manifolds, choose, flatten
 from rgeo._transforms import apply
-from rgeo._transforms.leafwise import (
-    PADDING,
-    Transformation,
-    has_rows,
-    is_count,
-    map_mirrors,
-    require_params,
-    without_padding,
-)
+from rgeo._transforms.leafwise import has_rows
+from rgeo._transforms.padding import PADDING, Padding, without_padding
+from rgeo._transforms.state import is_count, map_mirrors
 from rgeo._transforms.strict import unguard
+from rgeo._transforms.walk import Transformation, require_params
 from rgeo.sparse._indices import Rows, as_indices, pick
 
 Indices: TypeAlias = ArrayLike | Mapping[Any, Any] | None
@@ -82,10 +77,17 @@ def rowwise(tx: optax.GradientTransformation) -> Transformation:
                         "keep its buffers by row (Adafactor does not), and the state must come "
                         "from this rowwise optimiser's init."
                     )
-            return _map(Rows.take, tree, picked)
+            return take(tree)
 
-        rows = _map(Rows.take, params, picked)
-        extra[PADDING] = {path: found.padding for path, found in picked.items()}
+        def take(tree: PyTree) -> PyTree:
+            rows = _map(Rows.take, tree, picked)
+            return replace(rows, without_padding(_present(rows, picked), extra))
+
+        extra[PADDING] = {
+            path: Padding(found.padding, found.last(jnp.asarray(sizes[path])))
+            for path, found in picked.items()
+        }
+        rows = take(params)
         updates, state = inner.update(
             _map(Rows.merge, updates, picked), map_mirrors(inner, gather, state), rows, **extra
         )

@@ -1,6 +1,5 @@
 import pickle
 
-import arviz
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,6 +52,8 @@ def test_tuning_on_a_flat_density_does_not_run_away():
 
 
 def test_chains_from_their_own_starts_load_into_arviz_and_show_progress(capsys):
+    import arviz  # Here, because two workers that import it at once race to write one file.
+
     kernel = hmc(lambda p: vmf(p["net"]["w"]), SPHERE, 0.3, 2)
     states = jax.vmap(kernel.init)({"net": {"w": np.eye(3)}})
     data = sample(KEY, kernel, states, 300, 100, progress=200).to_arviz()

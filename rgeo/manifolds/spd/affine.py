@@ -5,8 +5,8 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._numerics import ranges
 from rgeo._numerics.definite import log_ratio
-from rgeo._numerics.dtypes import extreme
 from rgeo._numerics.guards import safe_sqrt
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -19,6 +19,7 @@ from rgeo._numerics.linalg import (
 )
 from rgeo._numerics.matrix_functions import Spectrum, exp_from, exp_symmetric
 from rgeo._numerics.sums import dot
+from rgeo.manifolds.base import limit_length, missing
 from rgeo.manifolds.spd.cone import Cone
 
 
@@ -29,7 +30,7 @@ class Affine(Cone):
     weight = 1.0
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
-        return self._squeeze(dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX))
+        return dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX)
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         return symmetric(matmul(x, egrad, x)) / self.weight
@@ -38,8 +39,8 @@ class Affine(Cone):
         return symmetric(matmul(matmul(x, ehvp) + matmul(u, symmetric(egrad)), x)) / self.weight
 
     def exp(self, x: Array, u: Array) -> Array:
-        s = _whiten(x, self._limit(x, u, extreme(x, 3 / 8)))
-        return self._land(x, u, _colour(x, exp_symmetric(s)))
+        s = _whiten(x, limit_length(self, x, u, ranges.longest_step(x)))
+        return self._end_step(x, u, _colour(x, exp_symmetric(s)))
 
     def log(self, x: Array, y: Array) -> Array:
         return _colour(x, log_ratio(x, y)[0])
@@ -51,7 +52,7 @@ class Affine(Cone):
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         s, _ = log_ratio(x, y)
-        return self._squeeze(dot(s, s, MATRIX))
+        return dot(s, s, MATRIX)
 
     def to_frame(self, x: Array, u: Array) -> Array:
         return _whiten(x, u) * math.sqrt(self.weight)
@@ -73,10 +74,9 @@ class Stein(Affine):
     metric = "stein"
     weight = 1 / 8
 
+    @missing("Its distance is no geodesic's length; 'affine' has its geodesics.")
     def log(self, x: Array, y: Array) -> Array:
-        raise self._lacks(
-            "log", "Its distance is no geodesic's length; 'affine' has its geodesics."
-        )
+        raise NotImplementedError
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         return Affine().decay_update(x, fraction)
@@ -97,7 +97,7 @@ class Stein(Affine):
         excess = matmul(jnp.where(near, b, 0), adjoint(jnp.where(near, b, 0)))
         below = jnp.tril(jnp.linalg.cholesky(identity_like(excess) + excess), -1)
         close = jnp.sum(jnp.log1p(diagonal(excess) - jnp.sum(below**2, -1)), -1) / 2
-        return jnp.where(self._squeeze(near), close, far)
+        return jnp.where(near[..., 0, 0], close, far)
 
 
 def _whiten(x: Array, u: Array) -> Array:

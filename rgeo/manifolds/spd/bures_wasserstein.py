@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics.dtypes import extreme
-from rgeo._numerics.guards import curb, keep_where
+from rgeo._numerics import ranges
+from rgeo._numerics.guards import cap_entries, keep_where
 from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, solve_lyapunov, symmetric
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import dot
@@ -18,7 +18,7 @@ class BuresWasserstein(Cone):
     metric = "bures_wasserstein"
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
-        return self._squeeze(dot(solve_lyapunov(x, u), v, MATRIX)) / 2
+        return dot(solve_lyapunov(x, u), v, MATRIX) / 2
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         return 4 * symmetric(matmul(x, symmetric(egrad)))
@@ -27,16 +27,16 @@ class BuresWasserstein(Cone):
         return _from_root(x, standard_normal(key, x))
 
     def exp(self, x: Array, u: Array) -> Array:
-        push = solve_lyapunov(x, curb(u, extreme(x, 3 / 4), MATRIX))
-        stretch = identity_like(x) + curb(push, extreme(x, 3 / 8), MATRIX)
-        return self._land(x, u, matmul(stretch, x, adjoint(stretch)))
+        push = solve_lyapunov(x, cap_entries(u, ranges.safe_to_factorize(x), MATRIX))
+        stretch = identity_like(x) + cap_entries(push, ranges.longest_step(x), MATRIX)
+        return self._end_step(x, u, matmul(stretch, x, adjoint(stretch)))
 
     def log(self, x: Array, y: Array) -> Array:
         return _from_root(x, _root_step(x, y))
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         step = _root_step(x, y)
-        return self._squeeze(dot(step, step, MATRIX))
+        return dot(step, step, MATRIX)
 
 
 def _root_step(x: Array, y: Array) -> Array:

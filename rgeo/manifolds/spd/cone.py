@@ -8,11 +8,11 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rgeo._numerics.definite import is_definite, make_definite, stretch
-from rgeo._numerics.guards import curb, keep_if_zero, largest
+from rgeo._numerics.guards import cap_entries, largest
 from rgeo._numerics.linalg import MATRIX, cholesky_pair, identity_like, symmetric
 from rgeo._numerics.matrix_functions import exp_symmetric
 from rgeo.manifolds._square import SquareDomain
-from rgeo.manifolds.base import Shape
+from rgeo.manifolds.base import Shape, as_residual
 
 
 class Cone(SquareDomain):
@@ -29,7 +29,7 @@ class Cone(SquareDomain):
 
     def residual(self, x: Array) -> Array:
         """The relative asymmetry, plus 1 for a matrix that is not positive definite."""
-        return self._as_residual(x, asymmetry(x) + ~is_definite(x))
+        return as_residual(x, asymmetry(x) + ~is_definite(x), self.point_axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Exponentials of symmetric Gaussian matrices with eigenvalues in about (-1, 1)."""
@@ -45,20 +45,12 @@ class Cone(SquareDomain):
     def retract(self, x: Array, u: Array) -> Array:
         """x + u + u x⁻¹ u / 2."""
         y = stretch(*cholesky_pair(x), symmetric(u))
-        return self._land(x, u, y)
+        return self._end_step(x, u, y)
 
-    def _apply_update(self, x: Array, u: Array) -> Array:
-        return self.retract(x, u)
-
-    def _inset(self, x: Array, dtype: DTypeLike) -> Array:
+    def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         info = jnp.finfo(dtype)
-        x = curb(x, float(info.max) / 2, MATRIX) + float(info.tiny) * identity_like(x)
+        x = cap_entries(x, float(info.max) / 2, MATRIX) + float(info.tiny) * identity_like(x)
         return make_definite(x, float(info.eps))
-
-    def _land(self, x: Array, u: Array, y: Array) -> Array:
-        """Ends a step at `y`. Where that overflows, or `x` is outside, the step is added."""
-        y = jnp.where(jnp.all(jnp.isfinite(y), MATRIX, keepdims=True), y, x + u)
-        return keep_if_zero(u, x, make_definite(y), MATRIX)
 
 
 def asymmetry(x: Array) -> Array:

@@ -5,8 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics import definite
-from rgeo._numerics.dtypes import extreme
+from rgeo._numerics import definite, ranges
 from rgeo._numerics.linalg import adjoint, diagonal, from_diagonal, matmul, symmetric
 from rgeo._numerics.matrix_functions import exp_symmetric
 from rgeo.manifolds._pullback import Pullback
@@ -46,6 +45,6 @@ class LogCholesky(_Flat):
         return jnp.tril(factor, -1) + from_diagonal(jnp.log(diagonal(factor)))
 
     def _unchart(self, z: Array) -> Array:
-        most = math.log(extreme(z, 13 / 32))
+        most = math.log(ranges.largest_coordinate(z))
         factor = jnp.tril(z, -1) + from_diagonal(jnp.exp(jnp.clip(diagonal(z), -most, most)))
         return matmul(factor, adjoint(factor))

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from rgeo.manifolds._delegate import Delegate, choose_metric
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._wrapper import Wrapper
+from rgeo.manifolds.base import Manifold, require_metric
 from rgeo.manifolds.spd.affine import Affine, Stein
 from rgeo.manifolds.spd.bures_wasserstein import BuresWasserstein
 from rgeo.manifolds.spd.flat import LogCholesky, LogEuclidean
@@ -15,7 +15,7 @@ _METRICS: dict[str, type[Manifold]] = {
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SPD(Delegate):
+class SPD(Wrapper):
     """Symmetric positive-definite matrices.
 
     Args:
@@ -34,8 +34,8 @@ class SPD(Delegate):
     metric: str = "affine"
 
     def __post_init__(self) -> None:
-        choose_metric(self.metric, _METRICS)
+        require_metric(self.metric, tuple(_METRICS))
 
     @property
-    def _target(self) -> Manifold:
-        return choose_metric(self.metric, _METRICS)
+    def _wrapped(self) -> tuple[Manifold, ...]:
+        return (_METRICS[self.metric](),)

@@ -8,11 +8,11 @@ from rgeo._numerics.arguments import is_plain_zero, require_decay_rate
 from rgeo._optimizers.classic import sgd
 from rgeo._transforms.apply import as_additive
 from rgeo._transforms.descent import Rate, chain, descend
-from rgeo._transforms.frames import land, orthogonalize, split_frames
 from rgeo._transforms.gradient import riemannian_gradient
-from rgeo._transforms.leafwise import Transformation
 from rgeo._transforms.lift import lift
 from rgeo._transforms.momentum import trace
+from rgeo._transforms.orthonormal import land, orthogonalize, split_orthonormal
+from rgeo._transforms.walk import Transformation
 
 
 def muon(
@@ -48,14 +48,14 @@ def muon(
         [0.1, 0.1]
     """
     require_decay_rate(beta=beta)
-    frames = chain(
+    orthonormal = chain(
         riemannian_gradient(manifolds),
         trace(beta, manifolds, nesterov=nesterov and not is_plain_zero(beta)),
         orthogonalize(manifolds, tolerance, max_steps),
         descend(learning_rate),
     )
     others = lift(optax.contrib.muon(learning_rate, beta=beta, nesterov=nesterov), manifolds)
-    return split_frames(frames, others, manifolds)
+    return split_orthonormal(orthonormal, others, manifolds)
 
 
 def landing(
@@ -78,7 +78,7 @@ def landing(
         learning_rate: A number or a schedule. A step is shortened where it would be unsafe, and
             its rate is at most 1 / (2 attraction).
         manifolds: One manifold, or a dict from path patterns to manifolds.
-        momentum: How much of a buffer of Euclidean gradients each step keeps.
+        momentum: How much of a buffer of gradients each step keeps. It takes two more products.
         nesterov: Whether to look ahead.
         attraction: The strength of the pull to the manifold.
         max_defect: The Frobenius norm that no step takes xᵀx - I above.
@@ -90,5 +90,5 @@ def landing(
         0.5
     """
     others = sgd(learning_rate, manifolds, momentum=momentum, nesterov=nesterov)
-    frames = land(learning_rate, manifolds, (momentum, nesterov), attraction, max_defect)
-    return split_frames(frames, as_additive(others, manifolds), manifolds)
+    orthonormal = land(learning_rate, manifolds, momentum, nesterov, attraction, max_defect)
+    return split_orthonormal(orthonormal, as_additive(others, manifolds), manifolds)

@@ -6,7 +6,8 @@ from jax.typing import ArrayLike
 
 from rgeo._numerics.arguments import require_non_negative
 from rgeo._numerics.dtypes import widen
-from rgeo.manifolds._conventions import as_inexact, raise_rank, rounded
+from rgeo.manifolds._moves import interpolate
+from rgeo.manifolds._shapes import as_inexact, axes_of, raise_rank, rounded
 from rgeo.manifolds.base import Manifold, Shape
 
 
@@ -28,7 +29,7 @@ def geodesic(manifold: Manifold, x: ArrayLike, y: ArrayLike, t: ArrayLike) -> Ar
         raise_rank(manifold, y, rank),
         lax.broadcast_to_rank(t, rank),
     )
-    return rounded(manifold, manifold._interpolate(x, y.astype(x.dtype), t), given.dtype)
+    return rounded(manifold, interpolate(manifold, x, y.astype(x.dtype), t), given.dtype)
 
 
 def wrapped_normal(
@@ -64,6 +65,6 @@ def wrapped_normal(
 def _line_up(manifold: Manifold, x: Array, numbers: ArrayLike) -> tuple[Array, Array]:
     """Points, and one number for each, at the same rank."""
     manifold.validate(x.shape, x.dtype)
-    axes, numbers = manifold._axes(x.shape), jnp.asarray(numbers, widen(x).real.dtype)
+    axes, numbers = axes_of(manifold, x.shape), jnp.asarray(numbers, widen(x).real.dtype)
     x = raise_rank(manifold, x, max(x.ndim, numbers.ndim + len(axes)))
     return x, jnp.expand_dims(lax.broadcast_to_rank(numbers, x.ndim - len(axes)), axes)

@@ -1,0 +1,18 @@
+"""Operations that are next to nothing where the geometry is flat."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from rgeo.manifolds._forms import form
+from rgeo.manifolds.euclidean import Euclidean
+from rgeo.manifolds.positive import Positive
+
+
+@form(Euclidean.geodesic_flow, Euclidean, stands_for=("exp", "project_tangent"))
+def _straight_line(flat: Euclidean, x: Array, u: Array) -> tuple[Array, Array]:
+    return x + u, u
+
+
+@form(Positive.norm, Positive, stands_for=("inner",))
+def _relative_size(positive: Positive, x: Array, u: Array) -> Array:
+    return jnp.sign(u) * u / x

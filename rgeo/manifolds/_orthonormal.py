@@ -1,0 +1,101 @@
+"""What the manifolds of orthonormal matrices share. Wide matrices work on their rows."""
+
+import dataclasses
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from rgeo._numerics import polar
+from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.guards import cap_entries, keep_if_zero
+from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, symmetric
+from rgeo._numerics.matrix_functions import exp_skew, smooth_exp
+from rgeo._numerics.sums import Axes, dot
+from rgeo.manifolds.base import Manifold, Shape, as_residual
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Orthonormal(Manifold):
+    """Orthonormal matrices under the Frobenius inner product."""
+
+    allows_complex: ClassVar[bool] = True
+
+    @property
+    def point_axes(self) -> Axes:
+        return MATRIX
+
+    def project(self, x: Array) -> Array:
+        return polar.polar(x)
+
+    def residual(self, x: Array) -> Array:
+        """The largest entry of the Gram matrix minus the identity."""
+        return as_residual(
+            x, jnp.max(jnp.abs(polar.defect(x)), MATRIX, keepdims=True), self.point_axes
+        )
+
+    def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        return jnp.broadcast_to(jnp.eye(shape[-2], shape[-1], dtype=dtype), shape)
+
+    def project_tangent(self, x: Array, u: Array) -> Array:
+        return tangent_part(x, u)
+
+    def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
+        return self.gradient(x, ehvp - polar.mix(u, symmetric(polar.gram(x, egrad))))
+
+    def retract(self, x: Array, u: Array) -> Array:
+        y = self.project(x + self.project_tangent(x, resolvable(u)))
+        return keep_if_zero(u, x, y, MATRIX)
+
+    def exp(self, x: Array, u: Array) -> Array:
+        if is_wide(x):
+            return adjoint(self.exp(adjoint(x), adjoint(u)))
+        y = self._geodesic(*jnp.broadcast_arrays(x, resolvable(u)))
+        return keep_if_zero(u, x, polar.polar(y), MATRIX)
+
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        return jnp.zeros_like(x)
+
+    def _geodesic(self, x: Array, u: Array) -> Array:
+        return matmul(rotate(x, u), exp_skew(-skew(matmul(adjoint(x), u))))
+
+
+def is_wide(x: Array) -> bool:
+    return x.shape[-2] < x.shape[-1]
+
+
+def resolvable(u: Array, size: Array | float = 1) -> Array:
+    """Cuts a step whose rounding error would swamp entries of this size and cost `x + u` rank."""
+    return cap_entries(u, size / (16 * epsilon(u) * math.sqrt(u.shape[-2] * u.shape[-1])), MATRIX)
+
+
+def tangent_part(x: Array, u: Array) -> Array:
+    # This form turns a square `x` even if that is a little off, so no step makes it a reflection.
+    if x.shape[-2] == x.shape[-1]:
+        return polar.mix(x, skew(polar.gram(x, u)))
+    return u - polar.mix(x, symmetric(polar.gram(x, u)))
+
+
+@jax.custom_jvp
+def rotate(x: Array, u: Array) -> Array:
+    """expm(u x* - x u*) x for a tall `x`, worked out in a basis of both arrays' columns."""
+    basis, coordinates = jnp.linalg.qr(jnp.concatenate([x, u], -1))
+    start, velocity = jnp.split(coordinates, 2, -1)
+    return matmul(basis, matmul(exp_skew(2 * skew(matmul(velocity, adjoint(start)))), start))
+
+
+@rotate.defjvp
+def _rotate_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    # That basis has no derivative where u lacks full rank. This form needs none, but
+    # loses accuracy on long steps. Edelman, Arias and Smith (1998).
+    def smooth(x: Array, u: Array) -> Array:
+        spin, speed = skew(matmul(adjoint(x), u)), matmul(adjoint(u), u)
+        eye = jnp.broadcast_to(identity_like(spin), spin.shape)
+        size = lax.stop_gradient(jnp.sqrt(1 + dot(u, u, MATRIX)))  # Balances the blocks.
+        flow = smooth_exp(jnp.block([[spin, -speed / size], [eye * size, spin]]))
+        return matmul(jnp.concatenate([x, u / size], -1), flow[..., : x.shape[-1]])
+
+    return rotate(*primals), jax.jvp(smooth, primals, tangents)[1]
