@@ -22,6 +22,7 @@ from rgeo._pickling import _restore as _restore
 from rgeo._pickling import publish as _publish
 from rgeo._statistics.geodesics import geodesic, wrapped_normal
 from rgeo._statistics.mean import frechet_mean
+from rgeo._statistics.nearest import nearest
 from rgeo._statistics.pairwise import pairwise_dist
 from rgeo._transforms.adam import (
     ScaleByAdamaxState,
@@ -150,6 +151,7 @@ __all__ = [
     "minimize",
     "muon",
     "nadam",
+    "nearest",
     "pairwise_dist",
     "precondition_lora",
     "project",

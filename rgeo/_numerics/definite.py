@@ -4,12 +4,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._numerics import ranges
+from rgeo._numerics import lapack, ranges
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import cap_entries, largest, rescaling, with_derivative_of
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
+    cholesky,
     cholesky_pair,
     compose,
     diagonal,
@@ -25,7 +26,7 @@ from rgeo._numerics.sums import dot
 def is_definite(a: Array, rounding: float = 0) -> Array:
     """Whether the Hermitian `a` stays positive definite if its entries are rounded so."""
     a = lax.stop_gradient(a)
-    factor = jnp.linalg.cholesky(a * (1 - _margin(a, rounding) * identity_like(a)))
+    factor = cholesky(a * (1 - _margin(a, rounding) * identity_like(a)))
     return jnp.all(diagonal(factor).real > 0, -1)[..., None, None]
 
 
@@ -77,7 +78,7 @@ def stretch(factor: Array, inverse: Array, u: Array) -> Array:
 
 def log(x: Array) -> Array:
     """The matrix logarithm. The Cholesky factor has half the digits' range to resolve."""
-    vectors, singular, _ = jnp.linalg.svd(jnp.linalg.cholesky(lax.stop_gradient(x)))
+    vectors, singular, _ = lapack.svd(cholesky(lax.stop_gradient(x)))
     return log_from(symmetric(x), Spectrum(2 * jnp.log(singular), vectors))
 
 
@@ -89,8 +90,8 @@ def log_ratio(x: Array, y: Array) -> tuple[Array, Spectrum]:
     # serves both cases; far ones by the ratio of their factors.
     size = lax.stop_gradient(jnp.sqrt(dot(change, change, MATRIX)))
     near, shifted = size < 1 / 4, change + 2 * size * identity_like(change)
-    chosen = jnp.where(near, shifted, matmul(inverse, jnp.linalg.cholesky(y)))
-    vectors, singular, _ = jnp.linalg.svd(lax.stop_gradient(chosen))
+    chosen = jnp.where(near, shifted, matmul(inverse, cholesky(y)))
+    vectors, singular, _ = lapack.svd(lax.stop_gradient(chosen))
     logs = jnp.where(near[..., 0], jnp.log1p(singular - 2 * size[..., 0]), 2 * jnp.log(singular))
     known = Spectrum(logs, vectors)
     return log_from(identity_like(change) + change, known), known

@@ -1,16 +1,28 @@
 """Guards against 0/0 and overflow that leave values and derivatives unshifted."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rgeo._numerics.sums import Axes, dot
+from rgeo._numerics import ranges
+from rgeo._numerics.sums import Axes, combine, dot, row_sums
 
 
+@jax.custom_jvp
 def safe_sqrt(z: Array) -> Array:
     """The square root, with value and derivative 0 where `z <= 0`."""
+    return jnp.sqrt(jnp.maximum(z, 0))
+
+
+def _safe_rsqrt(z: Array) -> Array:
     empty = z <= 0
-    return jnp.where(empty, 0, jnp.sqrt(jnp.where(empty, 1, z)))
+    return jnp.where(empty, 0, lax.rsqrt(jnp.where(empty, 1, z)))
+
+
+# A slope that shares nothing with the value leaves XLA no array to keep between the passes.
+safe_sqrt.defjvps(lambda dz, _, z: dz * (_safe_rsqrt(z) / 2))
 
 
 def safe_reciprocal(z: Array) -> Array:
@@ -26,7 +38,16 @@ def asinh_sqrt(z: Array) -> Array:
     return jnp.log1p(root + z / (1 + jnp.sqrt(1 + z)))
 
 
-asinh_sqrt.defjvps(lambda dz, _, z: dz * safe_reciprocal(2 * safe_sqrt(z) * jnp.sqrt(1 + z)))
+asinh_sqrt.defjvps(lambda dz, _, z: dz * (_safe_rsqrt(z) * lax.rsqrt(1 + z) / 2))
+
+
+@jax.custom_jvp
+def asin_sqrt(z: Array) -> Array:
+    """asin(√z), with derivative 0 at 0 and 1, and constant beyond them."""
+    return jnp.arctan2(safe_sqrt(z), safe_sqrt(1 - z))
+
+
+asin_sqrt.defjvps(lambda dz, _, z: dz * (_safe_rsqrt(z * (1 - z)) / 2))
 
 
 @jax.custom_jvp
@@ -85,7 +106,32 @@ def direction(u: Array, axes: Axes) -> Array:
     return u * safe_reciprocal(safe_sqrt(dot(u, u, axes)))
 
 
-def shorten(u: Array, limit: Array | float, axes: Axes) -> Array:
-    """`u`, cut to length `limit` where it is longer."""
-    long = length(lax.stop_gradient(u), axes) > limit
-    return jnp.where(long, limit * direction(jnp.where(long, u, 1), axes), u)
+class Size(NamedTuple):
+    """Of each row. `damping` is 1 at usual sizes, and `square` is that of the row times it."""
+
+    square: Array
+    damping: Array
+    is_zero: Array
+
+
+def measure(u: Array) -> Size:
+    """The squared lengths of real rows, in one pass and whatever their size."""
+    most, held = ranges.safe_to_square(u), lax.abs(lax.stop_gradient(u))
+    shift = 2.0 ** -(9 * jnp.finfo(u.dtype).maxexp // 16)
+    # The minimum keeps XLA from squaring first.
+    small = jnp.minimum(held * shift, 2 * most)
+    square, shifted, total = row_sums(u * u, small * small, held)
+    damping = jnp.where(square > most**2, most * shift * lax.rsqrt(shifted), 1)
+    return Size(jnp.minimum(square, most**2), damping, total == 0)
+
+
+def shrinking(square: Array, limit: Array | float) -> Array:
+    """The factor that cuts a vector of this squared length to `limit`, where it is longer."""
+    long = square > limit**2
+    return jnp.where(long, limit * lax.rsqrt(jnp.where(long, square, 1)), 1)
+
+
+def shorten(u: Array, limit: Array | float) -> Array:
+    """Rows, cut to length `limit` where they are longer. The limit must be safe to square."""
+    size = measure(u)
+    return combine((size.damping * shrinking(size.square, limit), u))

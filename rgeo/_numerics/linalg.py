@@ -4,9 +4,11 @@ import functools
 import operator
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import largest
 
@@ -67,17 +69,55 @@ def weigh(vectors: Array, weights: Array, a: Array) -> Array:
     return matmul(vectors, weights * matmul(adjoint(vectors), a, vectors), adjoint(vectors))
 
 
+@jax.custom_jvp
+def cholesky(a: Array) -> Array:
+    """The lower Cholesky factor."""
+    return lapack.cholesky(a)
+
+
+@cholesky.defjvp
+def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    factor, inverse = cholesky_pair(*primals)
+    change = matmul(inverse, symmetric(*tangents), adjoint(inverse))
+    return factor, matmul(factor, jnp.tril(change) - change * identity_like(change) / 2)
+
+
+@jax.custom_jvp
+def _invert_lower(factor: Array) -> Array:
+    return lapack.solve_lower(factor, jnp.zeros_like(factor) + identity_like(factor))
+
+
+_invert_lower.defjvps(lambda change, inverse, _: -matmul(inverse, change, inverse))
+
+
 def cholesky_pair(a: Array) -> tuple[Array, Array]:
     """The lower Cholesky factor and its inverse."""
-    factor = jnp.linalg.cholesky(a)
-    eye = jnp.broadcast_to(identity_like(a), a.shape)
-    return factor, lax.linalg.triangular_solve(factor, eye, left_side=True, lower=True)
+    factor = cholesky(a)
+    return factor, _invert_lower(factor)
 
 
 def solve(a: Array, b: Array) -> Array:
     """`a⁻¹ b` for matrices."""
     batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return jnp.linalg.solve(*(jnp.broadcast_to(m, batch + m.shape[-2:]) for m in (a, b)))
+    a, b = (jnp.broadcast_to(m, batch + m.shape[-2:]) for m in (a, b))
+    held = lax.stop_gradient(a)
+    return lax.custom_linear_solve(
+        functools.partial(matmul, a),
+        b + jnp.zeros_like(held[..., :1]),  # Under shard_map, it then varies as `a` does.
+        solve=lambda _, rhs: lapack.solve(held, rhs),
+        transpose_solve=lambda _, rhs: lapack.solve(held.mT, rhs),
+    )
+
+
+def solve_lower(factor: Array, b: Array, transposed: bool) -> Array:
+    """`factor⁻¹ b` or `factor⁻ᵀ b`, for one real lower triangular matrix."""
+    held, solvers = lax.stop_gradient(factor), (lapack.solve_lower, lapack.solve_lower_transposed)
+    return lax.custom_linear_solve(
+        functools.partial(matmul, factor.T if transposed else factor),
+        b,
+        solve=lambda _, rhs: solvers[transposed](held, rhs),
+        transpose_solve=lambda _, rhs: solvers[not transposed](held, rhs),
+    )
 
 
 def solve_diagonalised(
@@ -99,14 +139,14 @@ def solve_diagonalised(
 
 def solve_lyapunov(h: Array, b: Array) -> Array:
     """The `a` with `h a + a h = b` for Hermitian `h`; 0 in directions where there is none."""
-    values, vectors = jnp.linalg.eigh(lax.stop_gradient(h))
+    values, vectors = lapack.eigh(lax.stop_gradient(h))
     weights = _pseudo_reciprocal(values[..., :, None] + values[..., None, :])
     return solve_diagonalised(lambda a: matmul(h, a) + matmul(a, h), b, vectors, weights)
 
 
 def pseudo_inverse(h: Array) -> Array:
     """The inverse of a Hermitian matrix; 0 in directions where there is none."""
-    values, vectors = jnp.linalg.eigh(lax.stop_gradient(h))
+    values, vectors = lapack.eigh(lax.stop_gradient(h))
     weights = _pseudo_reciprocal(values[..., None, :])
     return solve_diagonalised(lambda a: matmul(a, h), identity_like(h), vectors, weights)
 

@@ -3,20 +3,21 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rgeo._numerics import ranges, series
+from rgeo._numerics import lapack, ranges, series
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import largest
+from rgeo._numerics.guards import largest, safe_reciprocal
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
     compose,
+    diagonal,
     identity_like,
     matmul,
     solve,
@@ -33,7 +34,7 @@ class Spectrum(NamedTuple):
 
 
 def spectrum(s: Array) -> Spectrum:
-    return Spectrum(*jnp.linalg.eigh(lax.stop_gradient(s)))
+    return Spectrum(*lapack.eigh(lax.stop_gradient(s)))
 
 
 def exp_symmetric(s: Array) -> Array:
@@ -134,7 +135,7 @@ def quick_exp(a: Array, bound: Array) -> Array:
 @jax.custom_jvp
 def exp_skew(a: Array) -> Array:
     """The exponential of a skew matrix, orthogonal however large the matrix is."""
-    angles, vectors = jnp.linalg.eigh(1j * a)
+    angles, vectors = lapack.eigh(1j * a)
     rotation = compose(vectors, jnp.exp(-1j * angles))
     return rotation if jnp.iscomplexobj(a) else rotation.real
 
@@ -160,8 +161,8 @@ def of_gram(f: Callable[[Array], Array], b: Array) -> Array:
 
     Second derivatives need distinct singular values.
     """
-    vectors, singular, _ = jnp.linalg.svd(b, full_matrices=False)
-    return compose(vectors, f(singular**2))
+    squares, vectors = _gram_spectrum(b)
+    return compose(vectors, f(squares))
 
 
 @of_gram.defjvp
@@ -169,8 +170,8 @@ def _of_gram_jvp(
     f: Callable[[Array], Array], primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
     (b,), (change,) = primals, tangents
-    vectors, singular, _ = jnp.linalg.svd(b, full_matrices=False)
-    p, q = singular[..., :, None] ** 2, singular[..., None, :] ** 2
+    squares, vectors = _gram_spectrum(b)
+    p, q = squares[..., :, None], squares[..., None, :]
     # The quotient cancels for close eigenvalues; there it is the mean slope between them.
     close = jnp.abs(p - q) < (1 + jnp.minimum(p, q)) / 32
     nodes, weights = _quadrature(4)
@@ -180,6 +181,22 @@ def _of_gram_jvp(
     quotient = jnp.where(close, mean, (f(p) - f(q)) / jnp.where(close, 1, p - q))
     half = matmul(change, adjoint(b))
     return of_gram(f, b), weigh(vectors, quotient, half + adjoint(half))
+
+
+@jax.custom_jvp
+def _gram_spectrum(b: Array) -> tuple[Array, Array]:
+    """The eigenvalues and eigenvectors of b b*."""
+    vectors, singular, _ = lapack.svd(b)
+    return singular**2, vectors
+
+
+@_gram_spectrum.defjvp
+def _gram_spectrum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    squares, vectors = _gram_spectrum(*primals)
+    half = matmul(adjoint(vectors), *tangents, adjoint(*primals), vectors)
+    change, gaps = half + adjoint(half), squares[..., None, :] - squares[..., :, None]
+    turn = change * safe_reciprocal(gaps).astype(change.dtype)
+    return (squares, vectors), (diagonal(change).real, matmul(vectors, turn))
 
 
 def _quadrature(points: int) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import rescaling
 from rgeo._numerics.linalg import (
@@ -78,11 +79,11 @@ def polar(a: Array, *, proper: bool = False) -> Array:
     With `proper`, the nearest rotation to a square `a`.
     """
     a = a * rescaling(a, MATRIX)
-    left, _, right = jnp.linalg.svd(lax.stop_gradient(a), full_matrices=False)
+    left, _, right = lapack.svd(lax.stop_gradient(a))
     factor = matmul(left, right)
     if proper:
         weakest = matmul(left[..., -1:], right[..., -1:, :])
-        factor -= jnp.where(jnp.linalg.det(factor)[..., None, None] < 0, 2 * weakest, 0)
+        factor -= jnp.where(lapack.det(factor)[..., None, None] < 0, 2 * weakest, 0)
     return as_polar_of(a, polish(factor, defect(factor)))
 
 

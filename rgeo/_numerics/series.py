@@ -1,62 +1,147 @@
 """Even functions of a length t, written in z = t², so that they are smooth at 0.
 
-Near 0 each is its Taylor series, long enough for float64 values and derivatives.
+Near 0 each is its Taylor series, and so is its slope. Slopes are given in closed form, which keeps
+the backward pass short. They can be differentiated again.
 """
 
+import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
+import jax
+from jax import Array, lax
 
-_NEAR_ZERO = 1 / 64
+NEAR_ZERO = 1 / 64
 
-
-class _Even(NamedTuple):
-    closed_form: Callable[[Array], Array]
-    coefficient: Callable[[int], float]
-
-    def __call__(self, z: Array) -> Array:
-        near = z < _NEAR_ZERO
-        # Each branch gets a harmless input where it is unused, or its NaN would reach
-        # the gradient.
-        small, large = jnp.where(near, z, 0), jnp.where(near, _NEAR_ZERO, z)
-        series = jnp.zeros_like(z)
-        for n in reversed(range(11 if z.dtype.itemsize > 4 else 6)):
-            series = series * small + self.coefficient(n)
-        return jnp.where(near, series, self.closed_form(jnp.sqrt(large)))
+Even = Callable[[Array], Array]
 
 
+def _even(
+    closed_form: Callable[[Array, Array], Array],
+    slope: Callable[[Array, Array], Array],
+    coefficient: Callable[[int], float],
+) -> Even:
+    """From the value at (z, √|z|), 2z times the slope at (z, value), and Taylor's coefficients."""
+
+    @jax.custom_jvp
+    def f(z: Array) -> Array:
+        size = lax.abs(z)
+        return lax.select(size < NEAR_ZERO, taylor(z, coefficient), closed_form(z, lax.sqrt(size)))
+
+    @f.defjvp
+    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        (z,), value = primals, f(*primals)
+        return value, _slope(z, lambda z: slope(z, value), coefficient) * tangents[0]
+
+    return f
+
+
+def taylor(z: Array, coefficient: Callable[[int], float]) -> Array:
+    """A power series, to rounding where |z| is below 1/64."""
+    last = 9 if z.dtype.itemsize > 4 else 3
+    total = z * coefficient(last)
+    for n in reversed(range(1, last)):
+        total = (total + coefficient(n)) * z
+    return total + coefficient(0)
+
+
+def _slope(z: Array, closed_form: Even, coefficient: Callable[[int], float]) -> Array:
+    near = lax.abs(z) < NEAR_ZERO
+    # Each branch gets a harmless input where it is unused, or its NaN would reach a Hessian.
+    small, large = (lax.select(mask, z, lax.full_like(z, NEAR_ZERO)) for mask in (near, ~near))
+    series = taylor(small, lambda n: (n + 1) * coefficient(n + 1))
+    return lax.select(near, series, closed_form(large) / (2 * large))
+
+
+@functools.cache
 def _tanh_coefficient(n: int) -> float:
     """From tanh' = 1 - tanh²."""
-    terms = [1.0]
-    for k in range(1, n + 1):
-        terms.append(-sum(terms[i] * terms[k - 1 - i] for i in range(k)) / (2 * k + 1))
-    return terms[n]
+    products = (_tanh_coefficient(i) * _tanh_coefficient(n - 1 - i) for i in range(n))
+    return -sum(products) / (2 * n + 1) if n else 1.0
 
 
 def _asinh_coefficient(n: int) -> float:
     return math.comb(2 * n, n) / (-4) ** n / (2 * n + 1)
 
 
-def _circular(hyperbolic: _Even, closed_form: Callable[[Array], Array]) -> _Even:
-    """The same function at -z."""
-    return _Even(closed_form, lambda n: (-1) ** n * hyperbolic.coefficient(n))
+def _sinh_coefficient(n: int) -> float:
+    return 1 / math.factorial(2 * n + 1)
 
 
-def either_sign(hyperbolic: _Even, circular: _Even, z: Array) -> Array:
-    """A hyperbolic function, continued below 0 by its circular twin."""
-    above = z >= 0
-    return jnp.where(above, hyperbolic(jnp.where(above, z, 0)), circular(jnp.where(above, 0, -z)))
+def _atanh_coefficient(n: int) -> float:
+    return 1 / (2 * n + 1)
 
 
-cosh = _Even(jnp.cosh, lambda n: 1 / math.factorial(2 * n))
-sinh_over = _Even(lambda t: jnp.sinh(t) / t, lambda n: 1 / math.factorial(2 * n + 1))
-tanh_over = _Even(lambda t: jnp.tanh(t) / t, _tanh_coefficient)
-asinh_over = _Even(lambda t: jnp.arcsinh(t) / t, _asinh_coefficient)
-atan_over = _Even(lambda t: jnp.arctan(t) / t, lambda n: (-1) ** n / (2 * n + 1))
-cos = _circular(cosh, jnp.cos)
-sin_over = _circular(sinh_over, lambda t: jnp.sin(t) / t)
-tan_over = _circular(tanh_over, lambda t: jnp.tan(t) / t)
-asin_over = _circular(asinh_over, lambda t: jnp.arcsin(t) / t)
+def _alternating(coefficient: Callable[[int], float]) -> Callable[[int], float]:
+    return lambda n: (-1) ** n * coefficient(n)
+
+
+def _tanh_slope(z: Array, value: Array) -> Array:
+    return 1 - z * value * value - value
+
+
+def _atanh_slope(z: Array, value: Array) -> Array:
+    return 1 / (1 - z) - value
+
+
+def _asinh(z: Array, t: Array) -> Array:
+    return lax.log1p(t + z / (1 + lax.sqrt(1 + z)))
+
+
+def _atanh(z: Array, t: Array) -> Array:
+    return lax.log1p(2 * (t + z) / (1 - z)) / 2
+
+
+def _with_slope(value: Even, slope: Even) -> Even:
+    f = jax.custom_jvp(lambda z: value(z))
+    f.defjvps(lambda change, _, z: slope(z) * change)
+    return f
+
+
+def _cosh(z: Array) -> Array:
+    grown = lax.exp(lax.sqrt(lax.max(z, z.dtype.type(0))))
+    return (grown + 1 / grown) / 2
+
+
+def _sinh(t: Array) -> Array:
+    grown = lax.expm1(t)
+    return (grown + grown / (grown + 1)) / 2
+
+
+sin_coefficient = _alternating(_sinh_coefficient)
+cosh = _with_slope(_cosh, lambda z: sinh_over(z) / 2)
+cos = _with_slope(lambda z: lax.cos(lax.sqrt(z)), lambda z: sin_over(z) / -2)
+sinh_over = _even(lambda z, t: _sinh(t) / t, lambda z, f: cosh(z) - f, _sinh_coefficient)
+sin_over = _even(lambda z, t: lax.sin(t) / t, lambda z, f: cos(z) - f, sin_coefficient)
+tanh_over = _even(lambda z, t: lax.tanh(t) / t, _tanh_slope, _tanh_coefficient)
+asinh_over = _even(
+    lambda z, t: _asinh(z, t) / t, lambda z, f: lax.rsqrt(1 + z) - f, _asinh_coefficient
+)
+atanh_over = _even(lambda z, t: _atanh(z, t) / t, _atanh_slope, _atanh_coefficient)
+atan_over = _even(
+    lambda z, t: lax.atan(t) / t, lambda z, f: 1 / (1 + z) - f, _alternating(_atanh_coefficient)
+)
+
+# For a curvature of either sign. Below 0 each goes on as its circular twin.
+signed_tanh_over = _even(
+    lambda z, t: lax.select(z > 0, lax.tanh(t), lax.tan(t)) / t, _tanh_slope, _tanh_coefficient
+)
+signed_atanh_over = _even(
+    lambda z, t: lax.select(z > 0, _atanh(z, t), lax.atan(t)) / t, _atanh_slope, _atanh_coefficient
+)
+
+
+@jax.custom_jvp
+def signed_asinh_over(z: Array, cosh2: Array) -> Array:
+    """Likewise. `cosh2` is 1 + z, which the caller can find without cancelling near z = -1."""
+    size = lax.abs(z)
+    t = lax.sqrt(size)
+    angle = lax.select(z > 0, _asinh(z, t), lax.atan2(t, lax.sqrt(cosh2)))
+    return lax.select(size < NEAR_ZERO, taylor(z, _asinh_coefficient), angle / t)
+
+
+@signed_asinh_over.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (z, cosh2), value = primals, signed_asinh_over(*primals)
+    slope = _slope(z, lambda z: lax.rsqrt(cosh2) - value, _asinh_coefficient)
+    return value, slope * lax.select(cosh2 < 1 / 2, tangents[1], tangents[0])

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import direction, safe_reciprocal, safe_sqrt
 from rgeo._numerics.linalg import MATRIX, adjoint, compose, matmul, skew, weigh
@@ -39,7 +40,7 @@ def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> 
     floor = 64 * epsilon(g)  # Below this, the squares of singular values are mostly rounding.
 
     def improve(last: _Round) -> _Round:
-        squares, vectors = jnp.linalg.eigh(matmul(adjoint(last.dual), last.dual) + outside)
+        squares, vectors = lapack.eigh(matmul(adjoint(last.dual), last.dual) + outside)
         sizes = jnp.sqrt(jnp.maximum(squares, floor))
         spin = skew(weigh(vectors, 2 / (sizes[..., None] + sizes[..., None, :]), k))
         stretch = compose(vectors, 1 / sizes)
@@ -66,4 +67,4 @@ def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> 
 
 def _fit(gram: Array) -> Array:
     """What brings a matrix with this Gram matrix to spectral norm 1."""
-    return safe_reciprocal(safe_sqrt(jnp.linalg.eigvalsh(gram)[..., -1:, None]))
+    return safe_reciprocal(safe_sqrt(lapack.eigh(gram)[0][..., -1:, None]))

@@ -10,11 +10,11 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._numerics.arguments import require
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, widen
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.sharding import partitioned
 from rgeo.manifolds._shapes import as_inexact, axes_of, rounded
-from rgeo.manifolds._weights import heaviest, weighted_set
+from rgeo.manifolds._weights import checked_weights, heaviest, normalized, weighted_set
 from rgeo.manifolds.base import Manifold
 
 # Halving the step this many times without a gain means that only rounding is left.
@@ -42,12 +42,14 @@ def frechet_mean(
     """
     require("max_steps", max_steps, lambda n: n >= 1, "1 or more")
 
-    def mean(manifold: Manifold, given: Array, weights: ArrayLike | None) -> Array:
-        points, weights, axis = weighted_set(manifold, given, weights)
+    def mean(manifold: Manifold, given: Array, weights: Array) -> Array:
+        points, weights, axis = weighted_set(manifold, widen(given), normalized(weights)[0])
         found = _compiled(axis, max_steps, _Problem(manifold, points, weights))
         return rounded(manifold, jnp.squeeze(found, axis), given.dtype)
 
-    return partitioned(mean, manifold, as_inexact(points), weights)
+    return partitioned(
+        mean, manifold, as_inexact(points), checked_weights(manifold, as_inexact(points), weights)
+    )
 
 
 class _Problem(NamedTuple):

@@ -17,7 +17,7 @@ from jax import Array
 
 from rgeo._numerics.dtypes import common_dtype, working_dtype
 from rgeo._numerics.sharding import Layout, layout_of, partitioned
-from rgeo.manifolds._forms import form_for
+from rgeo.manifolds._forms import SIMPLER, form_for
 from rgeo.manifolds._operations import (
     CONSTRUCTORS,
     COORDINATES,
@@ -79,6 +79,11 @@ def with_conventions(operation: Operation, formula: Formula) -> Formula:
         # A subclass's own arguments may be anything, so they are not handed to jit.
         if (more := bound.args[1 + len(kinds) :]) or bound.kwargs:
             return evaluate(manifold, *given, *more, **bound.kwargs)
+        if (
+            type(manifold) in SIMPLER
+            and (simpler := SIMPLER[type(manifold)](manifold)) is not manifold
+        ):
+            return getattr(type(simpler), operation.name, checked)(simpler, *given)
         return compiled(manifold, *given)
 
     checked.__name__ = operation.name

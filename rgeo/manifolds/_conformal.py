@@ -5,17 +5,35 @@ expansions in x·y cancel to nothing near the edge.
 """
 
 import dataclasses
+import math
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics import series
+from rgeo._numerics import ranges, series
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import keep_if_zero, length, shorten
-from rgeo._numerics.sums import dot, fused_sums
-from rgeo.manifolds._gyrospace import MARGIN, ROW, Gyrospace, edge_gap, gyrate
+from rgeo._numerics.guards import keep_where, length, measure, shorten, shrinking
+from rgeo._numerics.sums import ROW, combine, dot, fused_sums, row_sums
+from rgeo.manifolds._gyrospace import MARGIN, Gyrospace, Stretch, edge_gap, gyrate
 from rgeo.manifolds.base import Shape, as_residual
+
+
+class Pair(NamedTuple):
+    """What Möbius formulas need of two points: -x ⊕ y = (gap_x step - pull x) / denominator.
+
+    `step` is y - weight x. The squares are c|x|² and c|y|², and `apart` is |y - x|².
+    """
+
+    square_x: Array
+    square_y: Array
+    apart: Array
+    step: Array
+    weight: Array
+    pull: Array
+    cosine: Array  # 1 - c x·y
+    denominator: Array  # 1 - 2c x·y + c²|x|²|y|²
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,19 +47,26 @@ class Conformal(Gyrospace):
     def _tanh_over(self, z: Array) -> Array:
         return series.tanh_over(z)
 
-    def _denominator(self, x: Array, y: Array, gap_y: Array) -> Array:
-        """1 - 2c x·y + c²|x|²|y|², as a sum of positive terms."""
-        return self._gap(x) * gap_y + self._square(y - x)[..., None]
+    def _atanh_over(self, z: Array) -> Array:
+        return series.atanh_over(z)
 
-    def _quotient(self, numerator: Array, denominator: Array) -> Array:
-        return numerator / denominator
+    def _pair(self, x: Array, y: Array, gap_y: Array | None = None) -> Pair:
+        c, step = self._c(x), y - x
+        xx, yy, apart = row_sums(x * x, y * y, step * step)
+        gap_x, gap_y, pull = (
+            held_gap(c * xx),
+            held_gap(c * yy) if gap_y is None else gap_y,
+            c * apart,
+        )
+        cosine, one = (gap_x + gap_y + pull) / 2, jnp.ones_like(c)
+        return Pair(c * xx, c * yy, apart, step, one, pull, cosine, gap_x * gap_y + pull)
 
     def project(self, x: Array) -> Array:
-        return shorten(x, self._radius(x) * (1 - MARGIN * epsilon(x)), ROW)
+        return shorten(x, self._radius(x) * (1 - MARGIN * epsilon(x)))
 
     def residual(self, x: Array) -> Array:
         """0 inside. An edge is infinitely far away, so from there on it is √c|x| ≥ 1."""
-        outside = self._square(x)[..., None] >= 1
+        outside = self._square(x) >= 1
         beyond = jnp.maximum(1, length(x, ROW) / self._radius(x))
         return as_residual(x, jnp.where(outside, beyond, 0), self.point_axes)
 
@@ -62,27 +87,39 @@ class Conformal(Gyrospace):
         return self.gradient(x, ehvp - 2 * self._c(x) / self._gap(x) * bend)
 
     def exp(self, x: Array, u: Array) -> Array:
-        c, gap = self._c(x), self._gap(x)
+        square, size = self._square(x), measure(u)
+        gap = held_gap(square)
         # Half the velocity in an orthonormal frame. At the limit the end is at the edge.
-        half = shorten(u, -self._radius(x) * gap * jnp.log(epsilon(x)), ROW) / gap
-        half2 = c * dot(half, half, ROW)
-        v = self._tanh_over(half2) * half
+        share = shrinking(size.square, -self._radius(x) * gap * math.log(epsilon(x))) / gap
+        half2 = self._c(x) * share * size.square * share
+        stretch = self._tanh_over(half2)
+        v = combine((stretch * share * size.damping, u))
         # The Möbius sum of x and v, with v's gap taken from its length: 1 / cosh².
-        denominator = self._denominator(x, -v, 1 / series.cosh(jnp.where(half2 < 0, 0, half2)) ** 2)
-        y = x + self._quotient(gap * (v + c * dot(v, v, ROW) * x), denominator)
-        y = jnp.where(self._square(x)[..., None] < 1, y, x + u)  # No geodesic starts outside.
-        return keep_if_zero(u, x, self.project(y), ROW)
+        pair = self._pair(-x, v, 1 / series.cosh(jnp.where(half2 < 0, 0, half2)) ** 2)
+        # No geodesic starts outside, and from there the step is added.
+        y = x + combine(
+            (jnp.where(square < 1, gap / pair.denominator, 0), self._advance(x, v, pair))
+        )
+        y = jnp.where(square < 1, y, x + u)
+        return keep_where(size.is_zero, x, self.project(y))
+
+    def _advance(self, x: Array, v: Array, pair: Pair) -> Array:
+        """v + c|v|² x, which points from x to x ⊕ v."""
+        return v + combine((pair.square_y, x))
 
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
-        return self.gyration(y, -x, u) * (self._gap(y) / self._gap(x))
+        return combine((self._gap(y) / self._gap(x), self.gyration(y, -x, u)))
 
     def mobius_add(self, x: Array, y: Array) -> Array:
-        numerator = self._gap(x) * (x + y) + self._square(x + y)[..., None] * x
-        return self.project(self._quotient(numerator, self._denominator(x, -y, self._gap(y))))
+        pair = self._pair(-x, y)
+        inverse = 1 / pair.denominator
+        return self.project(
+            combine((held_gap(pair.square_x) * inverse, pair.step), (pair.pull * inverse, x))
+        )
 
     def gyration(self, x: Array, y: Array, z: Array) -> Array:
-        cosine = (self._gap(x) + self._gap(y) + self._square(x + y)[..., None]) / 2
-        return gyrate(self._c(x), cosine, -y, x + y, z, self._denominator(x, -y, self._gap(y)))
+        pair = self._pair(-x, y)
+        return gyrate(-self._c(x) / pair.weight, pair.cosine, y, pair.step, z, pair.denominator)
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """The chord to that point, which `retract` follows exactly."""
@@ -94,7 +131,9 @@ class Conformal(Gyrospace):
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         info = jnp.finfo(dtype)
         return shorten(
-            x, jnp.minimum(self._radius(x), float(info.max)) * (1 - 2 * float(info.eps)), ROW
+            x,
+            jnp.minimum(self._radius(x), min(float(info.max), ranges.safe_to_square(x)))
+            * (1 - 2 * float(info.eps)),
         )
 
     def to_frame(self, x: Array, u: Array) -> Array:
@@ -104,24 +143,33 @@ class Conformal(Gyrospace):
         return coordinates * (self._gap(x) / 2)
 
     def _square(self, x: Array) -> Array:
-        """c|x|², without the kept axis, which would stop a CPU from vectorising."""
-        return self._c(x) * dot(x, x, ROW)[..., 0]
+        """c|x|²."""
+        return self._c(x) * dot(x, x, ROW)
 
     def _gap(self, x: Array) -> Array:
-        """1 - c|x|², and one rounding for a point that has reached the edge."""
-        return jnp.maximum(1 - self._square(x), epsilon(x) / 2)[..., None]
+        return held_gap(self._square(x))
 
-    def _squared_half_chord(self, x: Array, y: Array) -> Array:
-        apart = dot(y - x, y - x, ROW)[..., 0]
-        return apart / (edge_gap(self._square(x)) * edge_gap(self._square(y)))
+    def _separation(self, x: Array, y: Array) -> tuple[Array, Array]:
+        return _separation(self._pair(x, y))
 
-    def _chord(self, x: Array, y: Array) -> Array:
-        heading = self._gap(x) * (y - x) - self._square(y - x)[..., None] * x
-        return heading / edge_gap(self._square(y))[..., None]
+    def _toward(self, x: Array, y: Array, stretch: Stretch) -> Array:
+        pair = self._pair(x, y)
+        factor = stretch(*_separation(pair)) / edge_gap(pair.square_y)
+        return combine((factor * held_gap(pair.square_x), pair.step), (-factor * pair.pull, x))
 
     def _to_hyperboloid(self, x: Array) -> tuple[Array, Array]:
-        gap = edge_gap(self._square(x))[..., None]
+        gap = edge_gap(self._square(x))
         return 2 / gap - 1, 2 * x / gap
 
     def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
         return self.project(sinh / (1 + cosh))
+
+
+def held_gap(square: Array) -> Array:
+    """1 - c|x|², and one rounding for a point that has reached the edge."""
+    return jnp.maximum(1 - square, epsilon(square) / 2)
+
+
+def _separation(pair: Pair) -> tuple[Array, Array]:
+    gaps = edge_gap(pair.square_x) * edge_gap(pair.square_y)
+    return pair.apart / gaps, pair.denominator / gaps

@@ -13,20 +13,30 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Form(NamedTuple):
     function: Callable[..., Any]
     stands_for: tuple[str, ...]
+    when: Callable[[Any], bool]
 
 
 # By the operation's name and the class.
 FORMS: dict[tuple[str, type], Form] = {}
+# For a class, a function that gives an equal manifold with shorter formulas, or the same one. It
+# runs before `jit`, while parameters are still known. It does not serve subclasses.
+SIMPLER: dict[type, Callable[[Any], Any]] = {}
 
 
 def form(
-    operation: Callable[..., Any], *classes: type, stands_for: tuple[str, ...] = ()
+    operation: Callable[..., Any],
+    *classes: type,
+    stands_for: tuple[str, ...] = (),
+    when: Callable[[Any], bool] = lambda _: True,
 ) -> Callable[[Function], Function]:
-    """Registers a function as the form of a method or a derived operation on these classes."""
+    """Registers a function as the form of a method or a derived operation on these classes.
+
+    `when` says from a manifold's static settings whether the form serves it.
+    """
 
     def register(function: Function) -> Function:
         for cls in classes:
-            FORMS[operation.__name__, cls] = Form(function, stands_for)
+            FORMS[operation.__name__, cls] = Form(function, stands_for, when)
         return function
 
     return register
@@ -39,7 +49,8 @@ def form_for(manifold: object, operation: Callable[..., Any]) -> Callable[..., A
         found = FORMS.get((name, cls))
         # An override that calls super() reaches the form of the method that it calls.
         if found and getattr(cls, name, operation) is operation:
-            return None if overrides(manifold, cls, found.stands_for) else found.function
+            serves = found.when(manifold) and not overrides(manifold, cls, found.stands_for)
+            return found.function if serves else None
     return None
 
 

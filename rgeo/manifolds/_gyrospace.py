@@ -1,26 +1,27 @@
 """What hyperbolic networks use, the same on every model of constant curvature."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from rgeo._numerics import series
 from rgeo._numerics.arguments import is_traced, require
 from rgeo._numerics.dtypes import epsilon, widen
 from rgeo._numerics.guards import direction, safe_reciprocal, shorten
-from rgeo._numerics.linalg import matmul
 from rgeo._numerics.sharding import partitioned
-from rgeo._numerics.sums import dot
+from rgeo._numerics.sums import ROW, combine, dot, row_sums
+from rgeo.manifolds._midpoint import einstein_midpoint
 from rgeo.manifolds._shapes import as_inexact, rounded
-from rgeo.manifolds._weights import weighted_set
+from rgeo.manifolds._weights import checked_weights
 from rgeo.manifolds.base import Manifold, Shape
 
-ROW = (-1,)
 Model = Literal["ball", "lorentz", "klein"]
+Stretch = Callable[[Array, Array], Array]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,19 +41,26 @@ class Gyrospace(Manifold):
     def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
         raise NotImplementedError
 
-    def _squared_half_chord(self, x: Array, y: Array) -> Array:
-        """sinh²(√c dist / 2) / c, without a kept axis."""
+    def _separation(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """sinh²(√c dist / 2) / c, and cosh²(√c dist / 2)."""
+        raise NotImplementedError
+
+    def _toward(self, x: Array, y: Array, stretch: Stretch) -> Array:
+        """The vector at `x` towards `y` of length sinh(√c dist) / √c, times `stretch`.
+
+        That is a function of the two numbers of `_separation`.
+        """
         raise NotImplementedError
 
     def _chord(self, x: Array, y: Array) -> Array:
-        """The tangent vector at `x` towards `y` of length sinh(√c dist) / √c."""
-        raise NotImplementedError
+        return self._toward(x, y, lambda half2, cosh2: jnp.ones_like(half2))
 
     def _on_space(self, u: Array, matrix: Array) -> Array:
         """Applies a matrix to a tangent vector at the origin."""
-        return matmul(matrix, u[..., None])[..., 0]
+        return jnp.einsum("...mn,...n->...m", matrix, u, precision="highest")
 
-    def _asinh_over(self, z: Array) -> Array:
+    def _asinh_over(self, z: Array, cosh2: Array) -> Array:
+        """asinh(√z) / √z, given 1 + z too."""
         return series.asinh_over(z)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
@@ -62,12 +70,16 @@ class Gyrospace(Manifold):
         return self.exp(origin, spread * self.random_tangent(key, origin))
 
     def log(self, x: Array, y: Array) -> Array:
-        sinh2 = self._c(x) * self._squared_half_chord(x, y)[..., None]
-        return self._asinh_over(sinh2) / jnp.sqrt(1 + sinh2) * self._chord(x, y)
+        def stretch(half2: Array, cosh2: Array) -> Array:
+            return self._asinh_over(self._c(x) * half2, cosh2) * lax.rsqrt(cosh2)
+
+        return self._toward(x, y, stretch)
 
     def squared_dist(self, x: Array, y: Array) -> Array:
-        half2 = self._squared_half_chord(x, y)
-        return 4 * half2 * self._asinh_over(self._c(x) * half2) ** 2
+        return self._squared_dist(*self._separation(x, y))
+
+    def _squared_dist(self, half2: Array, cosh2: Array) -> Array:
+        return 4 * half2 * self._asinh_over(self._c(half2) * half2, cosh2) ** 2
 
     def exp_origin(self, u: Array) -> Array:
         """`exp` at the origin."""
@@ -96,9 +108,7 @@ class Gyrospace(Manifold):
         """Multiplies the distance from the origin by `factor`: a number, or one per point."""
         x = as_inexact(x)
         u, factor = self.log_origin(widen(x)), jnp.asarray(factor, widen(x).dtype)[..., None]
-        return rounded(
-            self, self.exp_origin(jnp.multiply(*jnp.broadcast_arrays(factor, u))), x.dtype
-        )
+        return rounded(self, self.exp_origin(combine(_same_rank(factor, u))), x.dtype)
 
     def mobius_matvec(self, x: ArrayLike, matrix: ArrayLike) -> Array:
         """Applies an m by n matrix to points of dimension n, in the origin's tangent space."""
@@ -122,9 +132,13 @@ class Gyrospace(Manifold):
         The hyperplane passes through `point`, at right angles to the tangent vector `normal`.
         """
         normal = direction(normal, ROW)
-        sinh = self.inner(point, self._chord(point, x), normal)
-        sinh = sinh * safe_reciprocal(self.norm(point, normal))
-        return sinh * self._asinh_over(self._c(x) * sinh**2)
+        along = self.inner(point, self._chord(point, x), normal)
+        return self._from_sinh(along * safe_reciprocal(self.norm(point, normal)))
+
+    def _from_sinh(self, sinh: Array) -> Array:
+        """The distance d for which this is sinh(√c d) / √c."""
+        square = self._c(sinh) * sinh**2
+        return sinh * self._asinh_over(square, jnp.maximum(1 + square, epsilon(sinh)))
 
     def midpoint(self, points: ArrayLike, weights: ArrayLike | None = None) -> Array:
         """The Einstein midpoint over the last batch axis: a weighted mean in closed form.
@@ -133,26 +147,8 @@ class Gyrospace(Manifold):
             points: An array of shape `(..., n, d)`.
             weights: Numbers that are 0 or more, of shape `(..., n)`. The default is equal.
         """
-        return partitioned(Gyrospace._midpoint, self, as_inexact(points), weights)
-
-    def _midpoint(self, given: Array, weights: ArrayLike | None) -> Array:
-        points, weights, _ = weighted_set(self, given, weights)
-        c, weights = self._c(points), weights[..., None]
-        cosh, sinh = self._to_hyperboloid(points)
-        height, mean = (jnp.sum(weights * a, -2, keepdims=True) for a in (cosh, sinh))
-        reach2 = c * dot(mean, mean, ROW)
-        # Far out, height - reach cancels. Point by point it is a sum of positive terms.
-        far = reach2 > height**2 / 4
-        root, reach = jnp.sqrt(jnp.where(far, c, 1)), jnp.sqrt(jnp.where(far, reach2, 1))
-        along = root**2 * dot(sinh, mean, ROW) / reach
-        across = root * (sinh - along * mean / reach)
-        ahead = (1 + dot(across, across, ROW)) / (jnp.abs(cosh) + jnp.abs(along) + ~far)
-        lag = jnp.sum(weights * jnp.where(along > 0, ahead, cosh - along), -2, keepdims=True)
-        size2 = jnp.where(far, lag * (height + reach), height**2 - reach2)
-        size = jnp.sqrt(jnp.maximum(size2, epsilon(size2) ** 2))
-        return rounded(
-            self, self._from_hyperboloid(height / size, mean / size)[..., 0, :], given.dtype
-        )
+        points = as_inexact(points)
+        return _midpoint(self, points, checked_weights(self, points, weights))
 
     def to_model(self, x: ArrayLike, model: Model) -> Array:
         """The same points in the "ball", "lorentz" or "klein" model of the same curvature."""
@@ -163,7 +159,7 @@ class Gyrospace(Manifold):
         if model == "lorentz":
             return jnp.concatenate([cosh / jnp.sqrt(self._c(x)), sinh], -1)
         inside = (1 - MARGIN * epsilon(x)) / jnp.sqrt(self._c(x))
-        return shorten(sinh / (cosh if model == "klein" else 1 + cosh), inside, ROW)
+        return shorten(sinh / (cosh if model == "klein" else 1 + cosh), inside)
 
     def from_model(self, x: ArrayLike, model: Model) -> Array:
         """The inverse of `to_model`."""
@@ -198,13 +194,46 @@ def edge_gap(square: Array) -> Array:
 
 def gyrate(c: Array, cosine: Array, x: Array, chord: Array, u: Array, square: Array) -> Array:
     """Rotates `u` as the rotor `cosine` + c x∧chord does, whose squared norm is `square`."""
-
-    def wedge(v: Array) -> Array:
-        return c * (dot(chord, v, ROW) * x - dot(x, v, ROW) * chord)
-
-    return u + 2 * (cosine * wedge(u) + wedge(wedge(u))) * safe_reciprocal(square)
+    xx, xs, ss, xu, su = row_sums(x * x, x * chord, chord * chord, x * u, chord * u)
+    weight = 2 * c * safe_reciprocal(square)
+    along_x = cosine * su + c * (su * xs - xu * ss)
+    along_chord = cosine * xu + c * (su * xx - xu * xs)
+    return u + combine((weight * along_x, x), (-weight * along_chord, chord))
 
 
 def require_hyperbolic(c: ArrayLike) -> None:
     expected = "above 0 (the curvature is -c; for one of any sign, use rgeo.Stereographic)"
     require("c", c, lambda c: c > 0, expected)
+
+
+def _same_rank(a: Array, b: Array) -> tuple[Array, Array]:
+    return lax.broadcast_to_rank(a, max(a.ndim, b.ndim)), lax.broadcast_to_rank(
+        b, max(a.ndim, b.ndim)
+    )
+
+
+@jax.jit
+def _midpoint(space: Gyrospace, points: Array, weights: Array) -> Array:
+    def run(space: Gyrospace, given: Array, weights: Array) -> Array:
+        rank = max(given.ndim, weights.ndim + 1)
+        points, weights = (
+            lax.broadcast_to_rank(widen(given), rank),
+            lax.broadcast_to_rank(weights, rank - 1),
+        )
+        # A point without weight may be anything, so the arithmetic must not see it.
+        broken = ~jnp.all(jnp.isfinite(sum(space._to_hyperboloid(lax.stop_gradient(points)))), -1)
+        spoilt = (
+            jnp.einsum("...m,...m->...", lax.stop_gradient(weights), broken.astype(weights.dtype))
+            > 0
+        )
+        points = jnp.where(broken[..., None], 0, points)
+        *found, is_empty = einstein_midpoint(
+            space._c(points), *space._to_hyperboloid(points), weights
+        )
+        return rounded(
+            space,
+            jnp.where(spoilt[..., None] | is_empty, jnp.nan, space._from_hyperboloid(*found)),
+            given.dtype,
+        )
+
+    return partitioned(run, space, points, weights)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rgeo._numerics import polar
+from rgeo._numerics import lapack, polar
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import cap_entries, keep_if_zero
 from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, symmetric
@@ -82,7 +82,7 @@ def tangent_part(x: Array, u: Array) -> Array:
 @jax.custom_jvp
 def rotate(x: Array, u: Array) -> Array:
     """expm(u x* - x u*) x for a tall `x`, worked out in a basis of both arrays' columns."""
-    basis, coordinates = jnp.linalg.qr(jnp.concatenate([x, u], -1))
+    basis, coordinates = lapack.qr(jnp.concatenate([x, u], -1))
     start, velocity = jnp.split(coordinates, 2, -1)
     return matmul(basis, matmul(exp_skew(2 * skew(matmul(velocity, adjoint(start)))), start))
 

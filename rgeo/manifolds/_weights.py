@@ -5,7 +5,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._numerics.arguments import require, require_non_negative
-from rgeo._numerics.dtypes import widen
+from rgeo._numerics.dtypes import working_dtype
 from rgeo.manifolds._shapes import batch_axes, raise_rank
 from rgeo.manifolds.base import Manifold, Shape
 
@@ -20,24 +20,37 @@ def set_axis(manifold: Manifold, shape: Shape) -> int:
     return outside[-1]
 
 
-def weighted_set(
-    manifold: Manifold, points: Array, weights: ArrayLike | None
-) -> tuple[Array, Array, int]:
-    """Points and normalised weights with the same batch axes, and the set's axis."""
+def checked_weights(manifold: Manifold, points: Array, weights: ArrayLike | None) -> Array:
+    """The weights of these points, as an array in their working dtype."""
     manifold.validate(points.shape, points.dtype)
-    set_axis(manifold, points.shape)
-    points = widen(points)
-    batch = [points.shape[axis] for axis in batch_axes(manifold, points.shape)]
-    weights = jnp.asarray(jnp.ones(batch[-1]) if weights is None else weights, points.real.dtype)
-    if weights.shape[-1:] != (batch[-1],):
+    count, dtype = (
+        points.shape[set_axis(manifold, points.shape)],
+        jnp.finfo(working_dtype(points.dtype)).dtype,
+    )
+    weights = jnp.ones(count, dtype) if weights is None else jnp.asarray(weights, dtype)
+    if weights.shape[-1:] != (count,):
         raise ValueError(
-            f"There are {batch[-1]} points in a set, so weights must have shape "
-            f"(..., {batch[-1]}), but it has shape {weights.shape}."
+            f"There are {count} points in a set, so weights must have shape "
+            f"(..., {count}), but it has shape {weights.shape}."
         )
     require_non_negative(weights=weights)
+    require("The sum of the weights", weights.max(-1), lambda most: most > 0, "above 0")
+    return weights
+
+
+def normalized(weights: Array) -> tuple[Array, Array]:
+    """Weights that sum to 1, and which sets had none. Those get equal ones, to keep NaN out."""
     total = weights.sum(-1, keepdims=True)
-    require("The sum of the weights", total, lambda total: total > 0, "above 0")
-    weights = jnp.broadcast_to(weights / total, jnp.broadcast_shapes(weights.shape, tuple(batch)))
+    is_empty = total == 0
+    return jnp.where(
+        is_empty, 1 / weights.shape[-1], weights / jnp.where(is_empty, 1, total)
+    ), is_empty
+
+
+def weighted_set(manifold: Manifold, points: Array, weights: Array) -> tuple[Array, Array, int]:
+    """Points and weights with the same batch axes, and the set's axis."""
+    batch = tuple(points.shape[axis] for axis in batch_axes(manifold, points.shape))
+    weights = jnp.broadcast_to(weights, jnp.broadcast_shapes(weights.shape, batch))
     points = raise_rank(manifold, points, points.ndim + weights.ndim - len(batch))
     spread = jnp.expand_dims(weights, manifold._axes(points.shape))
     points = jnp.broadcast_to(points, jnp.broadcast_shapes(points.shape, spread.shape))

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.guards import keep_if_zero
-from rgeo._numerics.linalg import MATRIX, matmul
+from rgeo._numerics.linalg import MATRIX, cholesky, matmul, solve_lower
 from rgeo.manifolds._operations import COVECTOR, POINT, VECTOR, Kind, Operation
 from rgeo.manifolds._orthonormal import resolvable
 from rgeo.manifolds._wrapper import Call, Wrapper
@@ -39,7 +39,7 @@ class GeneralizedStiefel(Wrapper):
     leaf_fields: ClassVar[tuple[str, ...]] = ("factor",)
 
     def __init__(self, B: ArrayLike) -> None:
-        object.__setattr__(self, "factor", jnp.linalg.cholesky(B) if is_traced(B) else _factor(B))
+        object.__setattr__(self, "factor", cholesky(jnp.asarray(B)) if is_traced(B) else _factor(B))
 
     def __repr__(self) -> str:
         return f"GeneralizedStiefel(B of shape {jnp.shape(self.factor)})"
@@ -83,13 +83,8 @@ class GeneralizedStiefel(Wrapper):
     def _solve(self, z: Array, transpose: bool = True) -> Array:
         """L⁻ᵀz, which undoes `_whiten`, or L⁻¹z, which whitens a Euclidean gradient."""
         columns = jnp.moveaxis(z, -2, 0)
-        solved = lax.linalg.triangular_solve(
-            jnp.asarray(self.factor, z.dtype),
-            columns.reshape(len(columns), -1),
-            left_side=True,
-            lower=True,
-            transpose_a=transpose,
-        )
+        factor = jnp.asarray(self.factor, z.dtype)
+        solved = solve_lower(factor, columns.reshape(len(columns), -1), transpose)
         return jnp.moveaxis(solved.reshape(columns.shape), 0, -2)
 
 

@@ -15,8 +15,9 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics import ranges, series
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import asinh_sqrt, cap_entries, keep_if_zero, keep_where, length
-from rgeo._numerics.sums import dot, fence, fused_sums
-from rgeo.manifolds._gyrospace import ROW, Gyrospace, gyrate, require_hyperbolic
+from rgeo._numerics.minkowski import excess, space_dot, space_part, space_sums, with_time
+from rgeo._numerics.sums import ROW, combine, dot, fence, fused_sums, row_sums
+from rgeo.manifolds._gyrospace import Gyrospace, Stretch, gyrate, require_hyperbolic
 from rgeo.manifolds._shapes import scalar
 from rgeo.manifolds.base import Shape, as_residual, limit_length
 
@@ -72,9 +73,9 @@ class Lorentz(Gyrospace):
         return dot(self._sharp_frame(x, u), self._sharp_frame(x, v), ROW)
 
     def gradient(self, x: Array, egrad: Array) -> Array:
-        time, along = self._time(x), _space_dot(x, egrad)
+        time, along = self._time(x), space_dot(x, egrad)
         outward = self._c(x) * (egrad[..., :1] * time + along)
-        return with_time((along / time + outward * (_space_dot(x, x) / time)), egrad + outward * x)
+        return with_time((along / time + outward * (space_dot(x, x) / time)), egrad + outward * x)
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
         return self.gradient(x, ehvp) + self._c(x) * dot(x, egrad, ROW) * u
@@ -91,22 +92,14 @@ class Lorentz(Gyrospace):
         return keep_if_zero(u, x, self.project(y), ROW)
 
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
-        c = self._c(x)
-        lean = (
-            c * self.inner(x, self._chord(x, y), u) / (2 + 2 * c * self._squared_half_chord(x, y))
-        )
-        return self._tangent(y, u + lean[..., None] * (x + y))
+        along = self.inner(x, self._chord(x, y), u)[..., None]
+        return self._tangent(y, u + self._c(x) * along / (2 * self._separation(x, y)[1]) * (x + y))
 
     def dist(self, x: Array, y: Array) -> Array:
-        return fence(2 * self._radius(x) * asinh_sqrt(self._c(x) * self._squared_half_chord(x, y)))
+        return fence(2 * self._radius(x) * asinh_sqrt(self._c(x) * self._separation(x, y)[0]))
 
     def mobius_add(self, x: Array, y: Array) -> Array:
-        radius, t_x, t_y, total = self._radius(x), self._time(x), self._time(y), space_part(x + y)
-        boost = t_y - radius + _space_dot(x, y) / (t_x + radius)
-        # Where y nearly undoes x that cancels, and the same number follows from their sum.
-        undone = _space_dot(total, y - x) / (t_x + t_y) + _space_dot(x, total) / (t_x + radius)
-        boost = jnp.where(_space_dot(total, total) < _space_dot(y, y), undone, boost)
-        return self.project(total + boost / radius * x)
+        return self.project(x + y + self._boost(x, y)[0] * x)
 
     def gyration(self, x: Array, y: Array, z: Array) -> Array:
         c, radius = self._c(x), self._radius(x)
@@ -129,12 +122,12 @@ class Lorentz(Gyrospace):
 
     def to_frame(self, x: Array, u: Array) -> Array:
         """Parallel transport to the origin."""
-        return space_part(u - u[..., :1] / (self._time(x) + self._radius(x)) * x)
+        return space_part(u - combine((u[..., :1] / (self._time(x) + self._radius(x)), x)))
 
     def from_frame(self, x: Array, coordinates: Array) -> Array:
         radius = self._radius(x)
-        time = _space_dot(x, coordinates) / radius
-        return with_time(time, coordinates + time / (self._time(x) + radius) * x)
+        time = space_dot(x, coordinates) / radius
+        return with_time(time, coordinates + combine((time / (self._time(x) + radius), x)))
 
     def carry(self, x: Array, coordinates: Array) -> Array:
         return space_part(coordinates)
@@ -146,54 +139,47 @@ class Lorentz(Gyrospace):
         return 1 / jnp.sqrt(self._c(x))
 
     def _time(self, x: Array) -> Array:
-        return jnp.sqrt(1 / self._c(x) + _space_dot(x, x))
+        return jnp.sqrt(1 / self._c(x) + space_dot(x, x))
 
     def _tangent(self, x: Array, u: Array) -> Array:
         """The tangent vector with `u`'s space part."""
-        return with_time(dot(space_part(x) / self._time(x), u, ROW), u)
+        return with_time(space_dot(combine((1 / self._time(x), x)), u), u)
 
     def _normal_part(self, x: Array, u: Array) -> tuple[Array, Array]:
         """⟨x, u⟩ / t, and the sum of `u`'s magnitudes.
 
         A product that is only rounding counts as 0, because far out it would swamp `u`.
         """
-        terms = x * with_time(-u, u) * (1 / self._time(x))
+        terms = x * with_time(-u[..., :1], u) * (1 / self._time(x))
         product, noise, size = fused_sums((terms, jnp.abs(terms), jnp.abs(u)), ROW)
         lost = jnp.abs(product) <= 16 * epsilon(x) * noise
         return keep_where(lost, jnp.zeros_like(product), product), lax.stop_gradient(size)
 
     def _sharp_frame(self, x: Array, u: Array) -> Array:
         """`to_frame`, with its radial part, which cancels, set from `u`'s time."""
-        frame, time = self.to_frame(x, u), self._time(x)
-        outward = space_part(x) / time
-        return frame + (self._radius(x) * u[..., :1] / time - dot(outward, frame, ROW)) * outward
+        frame, inverse = self.to_frame(x, u), 1 / self._time(x)
+        outward = combine((inverse, space_part(x)))
+        error = self._radius(x) * u[..., :1] * inverse - row_sums(outward * frame)[0]
+        return frame + combine((error, outward))
 
-    def _squared_half_chord(self, x: Array, y: Array) -> Array:
-        radius, swap = self._radius(x), self._time(x) > self._time(y)
-        inner, outer = space_part(jnp.where(swap, y, x)), space_part(jnp.where(swap, x, y))
-        t_in, t_out, step = self._time(inner), self._time(outer), outer - inner
-        growth = dot(step, inner + outer, ROW)  # The difference of the squared lengths.
+    def _separation(self, x: Array, y: Array) -> tuple[Array, Array]:
+        half2 = excess(1 / self._c(x), x, y) / 2
+        return half2, 1 + self._c(x) * half2
 
-        # Near the origin: the distance in the ball, which is smooth there.
-        across = step - growth / (t_in + t_out) / (t_in + radius) * inner
-        near = dot(across, across, ROW) * ((t_in + radius) / (t_out + radius)) / 4
+    def _toward(self, x: Array, y: Array, stretch: Stretch) -> Array:
+        half2, cosh2 = self._separation(x, y)
+        factor = stretch(half2, cosh2)
+        return self._tangent(x, combine((factor, y - x), (-2 * self._c(x) * half2 * factor, x)))
 
-        # Away from it: a radial and an angular term, neither of which cancels.
-        far = t_in > 1.5 * radius
-        a, b = (jnp.sqrt(jnp.where(far, dot(s, s, ROW), 1)) for s in (inner, outer))
-        sinh = jnp.where(far, growth / (a * t_out + b * t_in), 0)
-        outward, cosine = inner / a, dot(inner, outer, ROW) / (a * b)
-        side = step - dot(outward, step, ROW) * outward
-        side = side - dot(outward, side, ROW) * outward  # What rounding left along the ray.
-        acute = dot(side, side, ROW) * (a / b) / (1 + jnp.maximum(cosine, 0))
-        angular = jnp.where(cosine > 0, acute, a * b * (1 - cosine)) / 2
-        polar = (radius * sinh) ** 2 / (2 + 2 * jnp.sqrt(1 + sinh**2)) + angular
-        return jnp.where(far, polar, near)[..., 0]
-
-    def _chord(self, x: Array, y: Array) -> Array:
-        return self._tangent(
-            x, y - x - 2 * self._c(x) * self._squared_half_chord(x, y)[..., None] * x
-        )
+    def _boost(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """The multiple of `x` that x ⊕ y has besides x + y, and the sum of the two times."""
+        radius, total = self._radius(x), x + y
+        xx, yy, xy, xs, ss = space_sums(x * x, y * y, x * y, x * total, total * total)
+        t_x, t_y = jnp.sqrt(radius**2 + xx), jnp.sqrt(radius**2 + yy)
+        # Where y nearly undoes x the usual form cancels, and the same follows from their sum.
+        undone = ss < yy
+        rest = jnp.where(undone, (ss - 2 * xs) / (t_x + t_y), t_y - radius)
+        return (rest + jnp.where(undone, xs, xy) / (t_x + radius)) / radius, t_x + t_y
 
     def _on_space(self, u: Array, matrix: Array) -> Array:
         space = super()._on_space(u[..., 1:], matrix)
@@ -204,17 +190,3 @@ class Lorentz(Gyrospace):
 
     def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
         return self.project(jnp.concatenate([cosh, sinh], -1))
-
-
-def with_time(time: Array | float, x: Array) -> Array:
-    # A mask fuses with the work around it, where slicing and joining would not.
-    first = lax.broadcasted_iota(jnp.int32, (1,) * (x.ndim - 1) + x.shape[-1:], x.ndim - 1) == 0
-    return jnp.where(first, time, x)
-
-
-def space_part(x: Array) -> Array:
-    return with_time(0, x)
-
-
-def _space_dot(u: Array, v: Array) -> Array:
-    return fused_sums((space_part(u * v),), ROW)[0]

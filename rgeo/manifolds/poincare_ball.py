@@ -41,4 +41,4 @@ class PoincareBall(Conformal):
         return scalar(self.c, x)
 
     def dist(self, x: Array, y: Array) -> Array:
-        return fence(2 * self._radius(x) * asinh_sqrt(self._c(x) * self._squared_half_chord(x, y)))
+        return fence(2 * self._radius(x) * asinh_sqrt(self._c(x) * self._separation(x, y)[0]))

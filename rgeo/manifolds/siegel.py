@@ -14,11 +14,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rgeo._numerics import series
+from rgeo._numerics import lapack, series
 from rgeo._numerics.definite import is_definite
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import cap_entries
-from rgeo._numerics.linalg import MATRIX, adjoint, cholesky_pair, identity_like, matmul, solve
+from rgeo._numerics.linalg import (
+    MATRIX,
+    adjoint,
+    cholesky,
+    cholesky_pair,
+    identity_like,
+    matmul,
+    solve,
+)
 from rgeo._numerics.matrix_functions import of_gram
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._square import SquareDomain
@@ -80,7 +88,7 @@ class Siegel(SquareDomain):
     def exp(self, x: Array, u: Array) -> Array:
         half = self.to_frame(x, limit_length(self, x, u, 1 / epsilon(x))) / 2
         # The step is cut where a component's tanh would round to 1, which is the edge.
-        top = jnp.linalg.norm(lax.stop_gradient(half), 2, MATRIX, keepdims=True)
+        top = lapack.svd(lax.stop_gradient(half))[1][..., :1, None]
         half = half * jnp.minimum(1, -math.log(8 * epsilon(x)) / 2 / top)
         return self._end_step(
             x, u, self._from_centre(x, matmul(of_gram(series.tanh_over, half), half))
@@ -104,7 +112,7 @@ class Siegel(SquareDomain):
         return _congruence(cholesky_pair(self._height(x))[1], u)
 
     def from_frame(self, x: Array, coordinates: Array) -> Array:
-        return _congruence(jnp.linalg.cholesky(self._height(x)), coordinates)
+        return _congruence(cholesky(self._height(x)), coordinates)
 
     def carry(self, x: Array, coordinates: Array) -> Array:
         return coordinates
@@ -159,7 +167,7 @@ class SiegelDisk(Siegel):
         x = _symmetric(cap_entries(x, 2.0, MATRIX))
         limit = 1 - 32 * epsilon(x)
         # The largest singular value, with a derivative that needs no other to differ from it.
-        left, _, right = jnp.linalg.svd(lax.stop_gradient(x))
+        left, _, right = lapack.svd(lax.stop_gradient(x))
         top = matmul(adjoint(left[..., :1]), x, adjoint(right[..., :1, :])).real
         return x * jnp.where(top > limit, limit / jnp.maximum(top, limit), 1)
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import with_derivative_of
 from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, solve
@@ -40,7 +41,7 @@ class SpecialOrthogonal(Orthonormal):
 
     def residual(self, x: Array) -> Array:
         """As for `Stiefel`, plus 2 for a reflection."""
-        return super().residual(x) + 2 * (jnp.linalg.det(lax.stop_gradient(x)) < 0)
+        return super().residual(x) + 2 * (lapack.det(lax.stop_gradient(x)) < 0)
 
     def log(self, x: Array, y: Array) -> Array:
         turn = matmul(adjoint(x), y)
@@ -67,7 +68,7 @@ def _half(turn: Array) -> Array:
     a way round.
     """
     total, rounding = identity_like(turn) + turn, epsilon(turn)
-    vectors, sizes, _ = jnp.linalg.svd(lax.stop_gradient(total))
+    vectors, sizes, _ = lapack.svd(lax.stop_gradient(total))
     odd = turn.shape[-1] % 2  # A rotation's axis comes first, and then the planes in pairs.
     first, second = vectors[..., odd::2], vectors[..., odd + 1 :: 2]
     nudges = jnp.where(sizes[..., None, odd + 1 :: 2] < 16 * rounding, 256 * rounding, 0)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from rgeo._numerics.guards import (
     length,
     safe_sqrt,
 )
+from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import Axes, dot
 from rgeo.manifolds._shapes import scalar
 from rgeo.manifolds.base import Manifold, Shape, as_residual
@@ -119,7 +120,8 @@ class Sphere(Manifold):
     def log(self, x: Array, y: Array) -> Array:
         """From a point to its antipode, the geodesic that sets out along a coordinate axis."""
         radius, axes = scalar(self.radius, x), self.point_axes
-        near, angle2 = self._squared_angle(x, y)
+        apart, together = (dot(chord, chord, axes) for chord in (x - y, x + y))
+        near, angle2 = apart <= together, squared_angle(apart, together)
         # Both chords have y's tangent part, and the shorter one holds it without cancellation.
         chord = jnp.where(near, y - x, y + x)
         across = self.project_tangent(x, chord)
@@ -137,21 +139,13 @@ class Sphere(Manifold):
         return self.project_tangent(y, u - dot(v, u, axes) * turn)
 
     def squared_dist(self, x: Array, y: Array) -> Array:
-        return scalar(self.radius, x) ** 2 * self._squared_angle(x, y)[1]
+        return scalar(self.radius, x) ** 2 * _squared_angle(self, x, y)
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         return jnp.zeros_like(x)
 
-    def _squared_angle(self, x: Array, y: Array) -> tuple[Array, Array]:
-        """Whether the angle is acute, and its square, from tan(angle/2) = |x-y| / |x+y|."""
-        apart, together = (dot(chord, chord, self.point_axes) for chord in (x - y, x + y))
-        near = apart <= together
-        ratio = jnp.where(near, apart, together) / jnp.where(near, together, apart)
-        least = 4 * ratio * series.atan_over(ratio) ** 2
-        return near, jnp.where(near, least, (jnp.pi - safe_sqrt(least)) ** 2)
-
     def _basis(self, x: Array) -> Array:
-        return jnp.linalg.qr(jnp.asarray(self.subspace, x.dtype))[0]
+        return polar(jnp.asarray(self.subspace, x.dtype))
 
     def _confine(self, u: Array) -> Array:
         """The part of `u` in the subspace."""
@@ -176,3 +170,24 @@ class Sphere(Manifold):
         best = jnp.argmax(scores.reshape(*scores.shape[: last[0]], size), -1)
         unit = jax.nn.one_hot(best, size, dtype=scores.dtype).reshape(scores.shape)
         return jnp.moveaxis(unit, last, self.point_axes)
+
+
+def squared_angle(apart: Array, together: Array) -> Array:
+    """From |x - y|² and |x + y|², by tan(angle / 2) = |x - y| / |x + y|."""
+    near = apart <= together
+    ratio = jnp.where(near, apart, together) / jnp.where(near, together, apart)
+    least = 4 * ratio * series.atan_over(ratio) ** 2
+    return jnp.where(near, least, (jnp.pi - safe_sqrt(least)) ** 2)
+
+
+@jax.custom_jvp
+def _squared_angle(sphere: Sphere, x: Array, y: Array) -> Array:
+    return squared_angle(*(dot(chord, chord, sphere.point_axes) for chord in (x - y, x + y)))
+
+
+@_squared_angle.defjvp
+def _squared_angle_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    """By `log`, which picks a geodesic at the antipode."""
+    (sphere, x, y), (_, dx, dy) = primals, tangents
+    pulls = jnp.sum(sphere.log(x, y) * dx + sphere.log(y, x) * dy, sphere.point_axes, keepdims=True)
+    return _squared_angle(*primals), -2 * pulls / scalar(sphere.radius, x) ** 2

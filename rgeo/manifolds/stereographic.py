@@ -4,17 +4,19 @@ import dataclasses
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._numerics import ranges, series
 from rgeo._numerics.arguments import require
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import direction, length, safe_reciprocal, safe_sqrt
-from rgeo._numerics.sums import dot
-from rgeo.manifolds._conformal import Conformal
-from rgeo.manifolds._gyrospace import ROW
+from rgeo._numerics.guards import safe_sqrt
+from rgeo._numerics.sums import ROW, combine, dot, row_sums
+from rgeo.manifolds._conformal import Conformal, Pair, held_gap
+from rgeo.manifolds._forms import SIMPLER
 from rgeo.manifolds._shapes import scalar
+from rgeo.manifolds.poincare_ball import PoincareBall
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,34 +50,6 @@ class Stereographic(Conformal):
         along = fraction * self.log(x, jnp.zeros_like(x))
         return jnp.where(self._c(x) < 0, along, super().decay_update(x, fraction))
 
-    def log(self, x: Array, y: Array) -> Array:
-        """From a point to its antipode, the geodesic through the origin."""
-        far, dist = self._far_dist(x, y)
-        chord = self._chord(x, y)
-        lost = length(chord, ROW) <= 8 * epsilon(x) * dist * self._gap(x)
-        heading = direction(jnp.where(lost, -x, chord), ROW)
-        return jnp.where(
-            far, self.from_frame(x, dist * heading), super().log(x, jnp.where(far, x, y))
-        )
-
-    def squared_dist(self, x: Array, y: Array) -> Array:
-        far, dist = self._far_dist(x, y)
-        near = super().squared_dist(x, jnp.where(far, x, y))
-        return jnp.where(far[..., 0], dist[..., 0] ** 2, near)
-
-    def gyration(self, x: Array, y: Array, z: Array) -> Array:
-        turned = super().gyration(x, y, z)
-        # At antipodes the rotor vanishes, and rounding alone would set the length.
-        stretch = length(z, ROW) * safe_reciprocal(length(turned, ROW))
-        return turned * lax.stop_gradient(jnp.where(stretch > 0, stretch, 1))
-
-    def _far_dist(self, x: Array, y: Array) -> tuple[Array, Array]:
-        """Which pairs are over a quarter turn apart, and their distance by way of the antipode."""
-        cos2 = self._denominator(x, y, self._gap(y)) / (self._gap(x) * self._gap(y))
-        far = cos2 < 1 / 2
-        angle = jnp.pi - 2 * jnp.arcsin(safe_sqrt(jnp.where(far, cos2, 0)))
-        return far, angle / jnp.sqrt(jnp.where(far, -self._c(x), 1))
-
     def _c(self, x: Array) -> Array:
         return -scalar(self.k, x)
 
@@ -86,31 +60,57 @@ class Stereographic(Conformal):
         free = longest / jnp.maximum(1, safe_sqrt(lax.stop_gradient(-c)))
         return jnp.where(bounded, 1 / jnp.sqrt(jnp.where(bounded, c, 1)), free)
 
-    def _quotient(self, numerator: Array, denominator: Array) -> Array:
-        """0/0 stands for the pole, which is infinitely far out in any direction."""
-        pole = (self._c(numerator) < 0) & (denominator <= epsilon(numerator) ** 2)
-        far = self._radius(numerator) * jnp.ones_like(numerator)
-        return jnp.where(pole, far, numerator / jnp.where(pole, 1, denominator))
-
     def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
         # Past the equator 1 + cosh cancels, and is k|sinh|² / (1 - cosh).
         beyond = cosh < 0
         rest = -self._c(sinh) * dot(sinh, sinh, ROW) / (1 - jnp.where(beyond, cosh, 0))
-        return self.project(self._quotient(sinh, jnp.where(beyond, rest, 1 + cosh)))
+        # 0/0 stands for the pole, which is infinitely far out in any direction.
+        pole = beyond & (rest <= epsilon(sinh) ** 2)
+        denominator = jnp.where(pole, 1, jnp.where(beyond, rest, 1 + cosh))
+        return self.project(jnp.where(pole, self._radius(sinh), sinh / denominator))
 
     def _tanh_over(self, z: Array) -> Array:
-        return series.either_sign(series.tanh_over, series.tan_over, z)
+        return series.signed_tanh_over(z)
 
-    def _asinh_over(self, z: Array) -> Array:
-        return series.either_sign(
-            series.asinh_over, series.asin_over, jnp.maximum(z, epsilon(z) - 1)
+    def _atanh_over(self, z: Array) -> Array:
+        return series.signed_atanh_over(z)
+
+    def _asinh_over(self, z: Array, cosh2: Array) -> Array:
+        return series.signed_asinh_over(z, cosh2)
+
+    def _advance(self, x: Array, v: Array, pair: Pair) -> Array:
+        return jnp.where(pair.weight == 1, super()._advance(x, v, pair), pair.step)
+
+    def _pair(self, x: Array, y: Array, gap_y: Array | None = None) -> Pair:
+        """Near the antipode, the vector y - c|y|² x holds what would otherwise cancel."""
+        c = self._c(x)
+        xx, yy, xy = row_sums(x * x, y * y, x * y)
+        square_x, square_y, product = c * xx, c * yy, c * xy
+        opposite = (c < 0) & (product > 1 / 2) & (square_x * square_y < 4)
+        weight = jnp.where(opposite, square_y, 1)
+        # Less than a rounding more of y picks a way round where y is the antipode itself.
+        step = y - combine((weight, x)) + jnp.where(opposite, epsilon(x) / 64 * y, 0)
+        step2, along = row_sums(step * step, step * y)
+        inverse, pull = 1 / jnp.where(opposite, yy, 1), c * step2
+        gap_x, gap_y = held_gap(square_x), held_gap(square_y) if gap_y is None else gap_y
+
+        def choose(if_opposite: Array, on_sphere: Array, in_ball: Array) -> Array:
+            return jnp.where(c < 0, jnp.where(opposite, if_opposite, on_sphere), in_ball)
+
+        cosine = choose(along * inverse, 1 - product, (gap_x + gap_y + pull) / 2)
+        denominator = choose(
+            step2 * inverse, 1 - 2 * product + square_x * square_y, gap_x * gap_y + pull
         )
+        apart, pull = (
+            jnp.where(opposite, xx + yy - 2 * xy, step2),
+            jnp.where(opposite, denominator, pull),
+        )
+        return Pair(square_x, square_y, apart, step, weight, pull, cosine, denominator)
 
-    def _denominator(self, x: Array, y: Array, gap_y: Array) -> Array:
-        c, xx, xy = self._c(x), dot(x, x, ROW), dot(x, y, ROW)
-        plain = 1 - 2 * c * xy + c**2 * xx * dot(y, y, ROW)
-        # That cancels near the antipode, where this square does not.
-        offset = x - c * xx * y
-        spherical = jnp.where(c * xy > 1 / 2, dot(offset, offset, ROW) * safe_reciprocal(xx), plain)
-        positive = jnp.maximum(spherical, (1 / ranges.safe_to_multiply(x)))
-        return jnp.where(c > 0, super()._denominator(x, y, gap_y), positive)
+
+def _ball_if_known(m: Stereographic) -> Conformal:
+    is_ball = isinstance(m.k, int | float | np.number) and float(m.k) < -1e-12
+    return PoincareBall(-m.k) if is_ball else m  # type: ignore[operator]
+
+
+SIMPLER[Stereographic] = _ball_if_known

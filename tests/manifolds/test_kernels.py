@@ -22,7 +22,7 @@ def tuned(m):
     return {
         name: found
         for (name, cls), found in FORMS.items()
-        if isinstance(m, cls) and found.stands_for and cls is not Packed
+        if isinstance(m, cls) and found.stands_for and found.when(m) and cls is not Packed
     }
 
 

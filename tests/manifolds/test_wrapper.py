@@ -17,7 +17,7 @@ SCALE = 1.5
 INNER = {"lorentz": MANIFOLDS["lorentz"], "stiefel": MANIFOLDS["stiefel"]}
 # The power of the scale in each result, from the definitions and not from the table.
 POWERS = {"inner": 2, "squared_dist": 2, "factor_squares": 2, "gradient": -2, "hessian": -2}
-POWERS |= {"norm": 1, "dist": 1, "to_frame": 1, "position": 1}
+POWERS |= {"norm": 1, "dist": 1, "to_frame": 1, "position": 1, "pair_dists": 1, "pair_squares": 2}
 POWERS |= {"from_frame": -1, "random_tangent": -1}
 EXACT = {"retract": "exp", "transport": "parallel_transport", "take_step": "exp"}
 WRAPPERS = {

@@ -4,6 +4,15 @@ Each gives what the formula in the manifold's file gives, and `tests/manifolds/t
 holds the two together.
 """
 
-from rgeo.manifolds._kernels import flat, orthonormal, rows, steps
+from rgeo.manifolds._kernels import (
+    flat,
+    hyperboloid,
+    origin,
+    orthonormal,
+    rows,
+    sets,
+    sphere,
+    steps,
+)
 
-__all__ = ["flat", "orthonormal", "rows", "steps"]
+__all__ = ["flat", "hyperboloid", "origin", "orthonormal", "rows", "sets", "sphere", "steps"]

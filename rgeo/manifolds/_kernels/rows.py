@@ -3,17 +3,17 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rgeo._numerics import ranges, series
+from rgeo._numerics import ranges
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import keep_where
-from rgeo._numerics.sums import dot, fused_sums
+from rgeo._numerics.minkowski import space_part, with_time
+from rgeo._numerics.sums import ROW, dot, fused_sums
 from rgeo.manifolds._conformal import Conformal
 from rgeo.manifolds._factors import factor_squares
 from rgeo.manifolds._forms import form
-from rgeo.manifolds._gyrospace import MARGIN, ROW
-from rgeo.manifolds._moves import interpolate
+from rgeo.manifolds._gyrospace import MARGIN
 from rgeo.manifolds._shapes import scalar
-from rgeo.manifolds.lorentz import Lorentz, space_part, with_time
+from rgeo.manifolds.lorentz import Lorentz
 from rgeo.manifolds.sphere import Sphere
 
 # Sums of a step's entries times this do not overflow.
@@ -68,14 +68,6 @@ def _squares_on_sphere(sphere: Sphere, x: Array, u: Array) -> Array:
 @form(factor_squares, Lorentz, stands_for=("inner", "to_frame"))
 def _squares_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> Array:
     return fused_sums((lorentz.to_frame(x, u) ** 2,), ROW)[0][..., 0]
-
-
-@form(interpolate, Lorentz, stands_for=("exp", "log", "squared_dist"))
-def _interpolate_on_hyperboloid(lorentz: Lorentz, x: Array, y: Array, t: Array) -> Array:
-    """A weighted sum of the ends, because a long step inwards from one end cancels."""
-    length2 = lorentz._c(x) * lorentz.squared_dist(x, y)[..., None]
-    near, far = (share * series.sinh_over(share**2 * length2) for share in (1 - t, t))
-    return lorentz.project((near * x + far * y) / series.sinh_over(length2))
 
 
 def _overflow_guard(size: Array, radius: Array) -> Array:

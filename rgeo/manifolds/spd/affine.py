@@ -11,6 +11,7 @@ from rgeo._numerics.guards import safe_sqrt
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
+    cholesky,
     cholesky_pair,
     diagonal,
     identity_like,
@@ -86,16 +87,14 @@ class Stein(Affine):
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         (root_x, inverse_x), (root_y, inverse_y) = cholesky_pair(x), cholesky_pair(y)
-        halves = (
-            jnp.log(diagonal(root)) for root in (jnp.linalg.cholesky((x + y) / 2), root_x, root_y)
-        )
+        halves = (jnp.log(diagonal(root)) for root in (cholesky((x + y) / 2), root_x, root_y))
         middle, first, second = halves
         far = jnp.sum(2 * middle - first - second, -1)
         # That cancels for close pairs. It equals log det(I + b bᵀ) / 2, which does not.
         b = matmul(inverse_x, y - x, adjoint(inverse_y)) / 2
         near = dot(b, b, MATRIX) < 1
         excess = matmul(jnp.where(near, b, 0), adjoint(jnp.where(near, b, 0)))
-        below = jnp.tril(jnp.linalg.cholesky(identity_like(excess) + excess), -1)
+        below = jnp.tril(cholesky(identity_like(excess) + excess), -1)
         close = jnp.sum(jnp.log1p(diagonal(excess) - jnp.sum(below**2, -1)), -1) / 2
         return jnp.where(near[..., 0, 0], close, far)
 
@@ -106,5 +105,5 @@ def _whiten(x: Array, u: Array) -> Array:
 
 
 def _colour(x: Array, w: Array) -> Array:
-    factor = jnp.linalg.cholesky(x)
+    factor = cholesky(x)
     return symmetric(matmul(factor, w, adjoint(factor)))

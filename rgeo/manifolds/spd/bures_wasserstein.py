@@ -5,7 +5,15 @@ from jax import Array
 
 from rgeo._numerics import ranges
 from rgeo._numerics.guards import cap_entries, keep_where
-from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, solve_lyapunov, symmetric
+from rgeo._numerics.linalg import (
+    MATRIX,
+    adjoint,
+    cholesky,
+    identity_like,
+    matmul,
+    solve_lyapunov,
+    symmetric,
+)
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import dot
 from rgeo.manifolds.base import standard_normal
@@ -41,11 +49,11 @@ class BuresWasserstein(Cone):
 
 def _root_step(x: Array, y: Array) -> Array:
     """From `x`'s Cholesky factor to the nearest square root of `y`."""
-    start, end = jnp.linalg.cholesky(x), jnp.linalg.cholesky(y)
+    start, end = cholesky(x), cholesky(y)
     step = matmul(end, polar(matmul(adjoint(end), start))) - start
     return keep_where(jnp.all(x == y, MATRIX, keepdims=True), jnp.zeros_like(step), step)
 
 
 def _from_root(x: Array, step: Array) -> Array:
     """The change in `x` that a change in its Cholesky factor makes."""
-    return 2 * symmetric(matmul(step, adjoint(jnp.linalg.cholesky(x))))
+    return 2 * symmetric(matmul(step, adjoint(cholesky(x))))

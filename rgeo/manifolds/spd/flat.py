@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rgeo._numerics import definite, ranges
-from rgeo._numerics.linalg import adjoint, diagonal, from_diagonal, matmul, symmetric
+from rgeo._numerics.linalg import adjoint, cholesky, diagonal, from_diagonal, matmul, symmetric
 from rgeo._numerics.matrix_functions import exp_symmetric
 from rgeo.manifolds._pullback import Pullback
 from rgeo.manifolds.base import Manifold
@@ -41,7 +41,7 @@ class LogCholesky(_Flat):
     metric = "log_cholesky"
 
     def _chart(self, x: Array) -> Array:
-        factor = jnp.linalg.cholesky(x)
+        factor = cholesky(x)
         return jnp.tril(factor, -1) + from_diagonal(jnp.log(diagonal(factor)))
 
     def _unchart(self, z: Array) -> Array:

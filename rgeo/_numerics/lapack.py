@@ -1,0 +1,114 @@
+"""Batched factorisations that cannot deadlock. They have no reverse derivatives.
+
+Before jaxlib 0.11.1, a large batched LAPACK call on a CPU holds one of XLA's threads while it waits
+for the others, so as many independent calls as there are cores wait on each other for good. No
+order among rgeo's own calls would cover a user's loss, or the leaves of a tree. So each call is cut
+into pieces that jaxlib runs on the calling thread.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jaxlib.version
+from jax import Array, lax
+
+_MAY_DEADLOCK = jaxlib.version.__version_info__ < (0, 11, 1)
+# jaxlib shares out a call that it estimates at this many operations or more.
+_SHARED_WORK = 200_000
+
+
+def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """For a function of batches of matrices, whose estimate is `cost` m n min(m, n) each.
+
+    A second argument is a right-hand side, and sets n.
+    """
+
+    def wrap(f: Callable[..., Any]) -> Callable[..., Any]:
+        @jax.custom_batching.custom_vmap
+        def run(*matrices: Array) -> Any:
+            a = matrices[0]
+            m, n = a.shape[-2], max(a.shape[-1], matrices[-1].shape[-1])
+            work = cost * m * n * min(m, n) * (3 if jnp.iscomplexobj(a) else 1)
+            most = max(1, int((_SHARED_WORK - 1) // max(1, work)))
+            if math.prod(a.shape[:-2]) <= most:
+                return f(*matrices)
+            return lax.platform_dependent(
+                *matrices, cpu=functools.partial(_scan, f, most), default=f
+            )
+
+        @run.def_vmap
+        def _(size: int, batched: list[bool], *matrices: Array) -> tuple[Any, Any]:
+            if batched == [False, True]:  # More right-hand sides for the same matrices.
+                sides = jnp.moveaxis(matrices[1], 0, -1)
+                found = run(matrices[0], lax.collapse(sides, sides.ndim - 2))
+                return jnp.moveaxis(found.reshape(sides.shape), -1, 0), True
+            pairs = zip(matrices, batched, strict=True)
+            found = run(*(a if mapped else lax.broadcast(a, (size,)) for a, mapped in pairs))
+            return found, jax.tree.map(lambda _: True, found)
+
+        return jax.jit(run if _MAY_DEADLOCK else f)
+
+    return wrap
+
+
+def _scan(f: Callable[..., Any], most: int, *matrices: Array) -> Any:
+    batch = matrices[0].shape[:-2]
+    count = math.prod(batch)
+    pieces = -(-count // most)
+    size = -(-count // pieces)
+
+    def cut(a: Array) -> Array:
+        # A piece takes every so-manyth matrix, so that a batch split over devices stays so.
+        a = a.reshape(count, *a.shape[-2:])
+        a = jnp.concatenate([a, a[: size * pieces - count]])
+        return a.reshape(size, pieces, *a.shape[-2:]).swapaxes(0, 1)
+
+    def join(a: Array) -> Array:
+        return lax.collapse(a.swapaxes(0, 1), 0, 2)[:count].reshape(batch + a.shape[2:])
+
+    return jax.tree.map(join, lax.map(lambda piece: f(*piece), tuple(map(cut, matrices))))
+
+
+@_in_pieces(1 / 3)
+def cholesky(a: Array) -> Array:
+    return jnp.linalg.cholesky(a)
+
+
+@_in_pieces(1)
+def solve_lower(factor: Array, b: Array) -> Array:
+    return lax.linalg.triangular_solve(factor, b, left_side=True, lower=True)
+
+
+@_in_pieces(1)
+def solve_lower_transposed(factor: Array, b: Array) -> Array:
+    return lax.linalg.triangular_solve(factor, b, left_side=True, lower=True, transpose_a=True)
+
+
+@_in_pieces(1)
+def solve(a: Array, b: Array) -> Array:
+    return jnp.linalg.solve(a, b)
+
+
+@_in_pieces(1)
+def det(a: Array) -> Array:
+    return jnp.linalg.det(a)
+
+
+@_in_pieces(4)
+def qr(a: Array) -> tuple[Array, Array]:
+    return tuple(jnp.linalg.qr(a))  # type: ignore[return-value]
+
+
+@_in_pieces(5)
+def eigh(a: Array) -> tuple[Array, Array]:
+    return tuple(jnp.linalg.eigh(a))  # type: ignore[return-value]
+
+
+@_in_pieces(10)
+def svd(a: Array) -> tuple[Array, Array, Array]:
+    """The thin decomposition."""
+    return tuple(jnp.linalg.svd(a, full_matrices=False))  # type: ignore[return-value]

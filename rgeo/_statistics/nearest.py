@@ -1,0 +1,97 @@
+"""Nearest neighbours."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from rgeo._numerics.arguments import require_count
+from rgeo._numerics.sharding import partitioned
+from rgeo._statistics.pairwise import pairwise_dist, two_sets
+from rgeo.manifolds._shapes import as_inexact, batch_axes
+from rgeo.manifolds.base import Manifold
+
+# How many distances are held at once, unless the result itself is larger.
+_BLOCK = 2**20
+
+
+def nearest(
+    manifold: Manifold, queries: ArrayLike, points: ArrayLike, k: int
+) -> tuple[Array, Array]:
+    """The `k` nearest of m points to each of n queries, without holding all pairs.
+
+    Every point is compared, to a few roundings of its distance. A point whose distance is NaN
+    comes last.
+
+    Args:
+        manifold: A manifold that has `dist`.
+        queries: A set of n points along the last batch axis. Earlier batch axes broadcast.
+        points: A set of m points likewise.
+        k: How many neighbours to find, from 1 to m. It must be known when tracing.
+
+    Returns:
+        The distances, which are differentiable, and the indices into `points`. Both have shape
+        `(..., n, k)`, nearest first.
+
+    Examples:
+        >>> distances, indices = rgeo.nearest(rgeo.Euclidean(), [2.5], [0.0, 2.0, 7.0, 4.0], k=2)
+        >>> distances.tolist(), indices.tolist()
+        ([[0.5, 1.5]], [[1, 3]])
+    """
+    require_count(1, k=k)
+    return _nearest(manifold, as_inexact(queries), as_inexact(points), int(k))
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _nearest(manifold: Manifold, queries: Array, points: Array, k: int) -> tuple[Array, Array]:
+    def run(manifold: Manifold, queries: Array, points: Array) -> tuple[Array, Array]:
+        queries, points, axis = two_sets(manifold, queries, points)
+        if k > points.shape[axis]:
+            raise ValueError(f"k is {k}, but there are only {points.shape[axis]} points. Lower it.")
+        indices = _search(*lax.stop_gradient((manifold, queries, points)), axis, k)
+        inside = [i for i in range(points.ndim) if i not in batch_axes(manifold, points.shape)]
+
+        def measure(indices: Array) -> Array:
+            return manifold.dist(
+                queries, jnp.take_along_axis(points, jnp.expand_dims(indices, inside), axis)
+            )
+
+        distances = jax.vmap(measure, -1, -1)(indices)
+        return tuple(lax.sort((distances, indices), num_keys=2))  # type: ignore[return-value]
+
+    return partitioned(run, manifold, queries, points)
+
+
+def _search(manifold: Manifold, queries: Array, points: Array, axis: int, k: int) -> Array:
+    total, outer = points.shape[axis], batch_axes(manifold, points.shape)[:-1]
+    count = queries.shape[axis] * math.prod(max(queries.shape[i], points.shape[i]) for i in outer)
+    size = min(total, max(_BLOCK // max(1, count), 4 * k, 64))
+
+    def closeness(start: Array | int) -> Array:
+        found = pairwise_dist(
+            manifold, queries, lax.dynamic_slice_in_dim(points, start, size, axis)
+        )
+        most = jnp.finfo(found.dtype).max
+        return -jnp.where(jnp.isnan(found), most, jnp.minimum(found, most / 2))
+
+    def merge(block: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        # The last block overlaps the one before it.
+        start = jnp.minimum(block * size, total - size).astype(jnp.int32)
+        found = closeness(start)
+        is_new = (
+            start + lax.broadcasted_iota(jnp.int32, found.shape, found.ndim - 1) >= block * size
+        )
+        values, places = lax.top_k(
+            jnp.concatenate([best[0], jnp.where(is_new, found, -jnp.inf)], -1), k
+        )
+        kept = jnp.take_along_axis(best[1], jnp.minimum(places, k - 1), -1)
+        return values, jnp.where(places < k, kept, start + places - k)
+
+    like = jax.eval_shape(closeness, 0)
+    # Built from both sets, so that under shard_map it varies as they do.
+    zero = sum(jnp.zeros_like(a, like.dtype, (*like.shape[:-1], k)) for a in (queries, points))
+    first = zero - jnp.inf, jnp.zeros_like(zero, jnp.int32)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(-(-total // size)), merge, first)[1]
