@@ -20,6 +20,8 @@ from benchmarks import steps
 
 # Each imports its peers only if it runs. Their tensors are on the CPU, so rgeo's are too.
 OTHERS = {
+    "jobs": "jobs.report",
+    "operations": "operations.report",
     "scaling": "scaling.report_rows",
     "leaves": "scaling.report_leaves",
     "landing": "landing.report",

@@ -1,10 +1,9 @@
 """The few unguarded lines that a user would write in rgeo's place, with its methods' names."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 
 def dot(u: Array, v: Array) -> Array:
@@ -44,7 +43,7 @@ class Sphere:
 class Ball(NamedTuple):
     """Ganea, Bécigneul and Hofmann (2018). With `spherical`, tan stands for tanh and c is -k."""
 
-    c: ArrayLike = 1.0
+    c: Any = 1.0
     spherical: bool = False
 
     def tan(self, t: Array) -> Array:
@@ -126,7 +125,7 @@ class Ball(NamedTuple):
 class Lorentz(NamedTuple):
     """Nickel and Kiela (2018); Chami and others (2019)."""
 
-    c: ArrayLike = 1.0
+    c: Any = 1.0
 
     def lift(self, space: Array) -> Array:
         return jnp.concatenate([jnp.sqrt(1 / self.c + dot(space, space)), space], -1)

@@ -4,6 +4,7 @@ import argparse
 import csv
 import importlib.util
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -25,10 +26,7 @@ def main(argv: list[str] | None = None) -> None:
         hierarchy = graph.build(links)
     except graph.HierarchyError as error:
         sys.exit(f"error: {args.file}: {error}")
-    try:
-        args.out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        sys.exit(f"error: cannot make the folder {args.out}: {error.strerror}.")
+    _prepare_output(args.out, args.file)
     for note in notes:
         print(f"note: {note}", file=sys.stderr)
     print(
@@ -58,6 +56,23 @@ def main(argv: list[str] | None = None) -> None:
 
     picture.draw(hierarchy, points, radii, args.out / "embedding.png")
     print(f"saved {args.out / 'embedding.png'}")
+
+
+def _prepare_output(folder: Path, source: Path) -> None:
+    """Finds out before training whether the results can be saved."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        for result in filter(Path.exists, (folder / "embedding.tsv", folder / "embedding.png")):
+            if result.samefile(source):
+                sys.exit(
+                    f"error: the results would overwrite the input {source}. Pass another --out."
+                )
+            result.open("ab").close()
+    except OSError as error:
+        sys.exit(
+            f"error: cannot write to the folder {folder}: {error.strerror}. Pass another --out."
+        )
 
 
 def _train(run: training.Run, path: Path, save_every: int) -> training.Run:

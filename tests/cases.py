@@ -128,6 +128,9 @@ EVERY_OPTIMIZER = OPTIMIZERS | {
 }
 
 
+SAMPLERS = {"hmc": rgeo.mcmc.hmc, "sgld": rgeo.mcmc.sgld, "sghmc": rgeo.mcmc.sghmc}
+
+
 def _is_manifold(node):
     return isinstance(node, rgeo.Manifold)
 

@@ -2,11 +2,16 @@
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
+import rgeo
 from hierarchy.graph import Hierarchy
+from hierarchy.training import BALL
 
-_DISTANCES_AT_ONCE = 2**20
+_DISTANCES_AT_ONCE = 2**22
 
 
 class Scores(NamedTuple):
@@ -14,20 +19,18 @@ class Scores(NamedTuple):
     mean_average_precision: float
 
 
-def score(hierarchy: Hierarchy, points: np.ndarray) -> Scores:
+@jax.enable_x64(True)
+def score(hierarchy: Hierarchy, points: ArrayLike) -> Scores:
     """Ranks each ancestor of each node among the nodes that are neither it nor its ancestors.
 
     A tie counts against the ancestor, so a collapsed embedding scores badly.
     """
-    # From x, the distance in the ball grows with |x - y|² / (1 - |y|²): one matrix product.
-    points = np.asarray(points, np.float64)
-    squares, ones = np.sum(points**2, -1, keepdims=True), np.ones((len(points), 1))
-    left = np.hstack([points, squares, ones])
-    right = (np.hstack([-2 * points, ones, squares]) / (1 - squares)).T.copy()
-
+    points = jnp.asarray(points, jnp.float64)
     ranks, precisions, size = 0, [], max(1, _DISTANCES_AT_ONCE // len(points))
     for first in range(0, len(points), size):
-        for node, remoteness in enumerate(left[first : first + size] @ right, first):
+        # In float64 the product alone orders all but the closest pairs.
+        block = rgeo.pairwise_dist(BALL, points[first : first + size], points, exact=False)
+        for node, remoteness in enumerate(np.array(block), first):
             related = hierarchy.ancestors[node]
             own = np.sort(remoteness[related[related != node]])
             if own.size:

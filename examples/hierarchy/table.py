@@ -1,25 +1,22 @@
 """Reads a delimited text file, however it was saved, into rows of cells."""
 
-import codecs
 import csv
 import gzip
 import io
+import math
 import re
 import unicodedata
 import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+import charset_normalizer
+
 from hierarchy.graph import HierarchyError
 
 _DELIMITERS = "\t;,"  # In the order that wins a tie: names are likeliest to hold commas.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+# What people save tables in, the likeliest first. The first two need their byte-order marks.
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 
 
 class Row(NamedTuple):
@@ -56,20 +53,16 @@ def _unpack(path: Path) -> bytes:
 
 
 def _decode(data: bytes, notes: list[str]) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data:
+    # Names need not look like a language, so no reading is turned down for being odd.
+    readings = charset_normalizer.from_bytes(
+        data, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    reading = min(readings, key=lambda found: _ENCODINGS.index(found.encoding), default=None)
+    if reading is None or "\0" in str(reading):
         raise HierarchyError("this is not a text file. Save it as CSV or tab-separated UTF-8.")
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-    try:
-        if encoding == "utf-8":
-            notes.append(f"line {line} is not UTF-8, so the file was read as Windows-1252")
-            return data.decode("cp1252")
-    except UnicodeDecodeError:
-        pass
-    raise HierarchyError(f"line {line} is not valid text. Save the file as UTF-8.")
+    if reading.encoding == "cp1252" and not data.isascii():
+        notes.append("the file is not UTF-8, so it was read as Windows-1252")
+    return str(reading)
 
 
 def _rows(text: str, delimiter: str) -> list[Row]:

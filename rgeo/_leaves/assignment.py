@@ -4,16 +4,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
+from rgeo._leaves.observing import announce
 from rgeo._leaves.parameter import ManifoldParameter
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, show, show_all
-from rgeo._leaves.patterns import Manifolds, choose, parse
+from rgeo._leaves.patterns import Manifolds, parse, winning_rules
+from rgeo._leaves.static import NUMBERS
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.euclidean import Euclidean
-
-_NUMBERS = (jax.Array, np.ndarray, np.generic, int, float, complex)
 
 
 class Leaf(NamedTuple):
@@ -25,7 +24,7 @@ def assign(params: PyTree, manifolds: Manifolds) -> dict[Path, Leaf]:
     """The leaves that can be optimised, each checked against its manifold.
 
     Unmatched leaves are Euclidean. Those that hold no floating-point numbers (a counter,
-    a key, an activation function) are left out.
+    a key, an activation function) are left out, unless a pattern matches nothing else.
     """
     values = by_path(params, ManifoldParameter)
     for path, value in values.items():
@@ -34,14 +33,23 @@ def assign(params: PyTree, manifolds: Manifolds) -> dict[Path, Leaf]:
                 f"Leaf {show(path)} is a ManifoldParameter, but parameters must be plain arrays. "
                 "Call params, manifolds = rgeo.split(tree) first."
             )
-    chosen = choose(parse(manifolds), values)
+    rules = winning_rules(parse(manifolds), values)
+    served = {rule.pattern for path, rule in rules.items() if _is_inexact(values[path])}
     leaves = {}
     for path, value in values.items():
-        if path in chosen:
-            leaves[path] = _checked(path, chosen[path], value)
+        # A pattern that finds nothing else to move was meant for this leaf, so that is an error.
+        if path in rules and (_is_inexact(value) or rules[path].pattern not in served):
+            leaves[path] = _checked(path, rules[path].value, value)
         elif _is_inexact(value):
-            leaves[path] = Leaf(Euclidean(), jnp.asarray(value))
+            leaves[path] = Leaf(Euclidean(), _as_array(value))
+    for path, leaf in leaves.items():
+        announce(path, curved_name(leaf.manifold))
     return leaves
+
+
+def curved_name(manifold: Manifold) -> str | None:
+    """The manifold's name, or `None` if steps on it are simply added."""
+    return None if isinstance(manifold, Euclidean) else type(manifold).__name__
 
 
 def match(tree: PyTree, params: PyTree, leaves: dict[Path, Leaf], what: str) -> dict[Path, Array]:
@@ -79,17 +87,22 @@ def describe(array: Any) -> str:
     return f"{jnp.result_type(array)} of shape {jnp.shape(array)}"
 
 
+def _as_array(value: Any) -> Array:
+    """With a firm dtype, as it will have after one step, so that the second compiles nothing."""
+    return jnp.asarray(value, jnp.result_type(value))
+
+
 def _is_inexact(value: Any) -> bool:
-    return isinstance(value, _NUMBERS) and jnp.issubdtype(jnp.result_type(value), jnp.inexact)
+    return isinstance(value, NUMBERS) and jnp.issubdtype(jnp.result_type(value), jnp.inexact)
 
 
 def _checked(path: Path, manifold: Manifold, value: Any) -> Leaf:
-    if not isinstance(value, _NUMBERS):
+    if not isinstance(value, NUMBERS):
         raise ValueError(
             f"Leaf {show(path)} is on {manifold}, but it is a {type(value).__name__}, not an "
             "array. Narrow the pattern."
         )
-    x = jnp.asarray(value)
+    x = _as_array(value)
     try:
         manifold.validate(x.shape, x.dtype)
     except ValueError as error:

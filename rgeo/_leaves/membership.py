@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,6 +13,7 @@ from rgeo._leaves.paths import Path, PyTree, replace, show
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import is_traced, require_non_negative
 from rgeo._numerics.dtypes import epsilon
+from rgeo.manifolds._shapes import axes_of, has_boundary
 
 
 def project(params: PyTree, manifolds: Manifolds) -> PyTree:
@@ -46,10 +48,10 @@ def check(params: PyTree, manifolds: Manifolds, *, tolerance: ArrayLike | None =
     if tolerance is not None:
         require_non_negative(tolerance=tolerance)
     for path, leaf in assign(params, manifolds).items():
-        if not is_traced(leaf) and not is_traced(worst := _worst(leaf)):
-            allowed: Any = _default_tolerance(leaf.x) if tolerance is None else tolerance
-            if not worst <= allowed:
-                raise ValueError(_off_manifold(path, leaf, float(worst), allowed))
+        worst = None if is_traced(leaf) else _worst(leaf)
+        allowed: Any = _default_tolerance(leaf.x) if tolerance is None else tolerance
+        if worst is not None and not is_traced(worst) and not float(worst) <= allowed:
+            raise ValueError(_off_manifold(path, leaf, float(worst), allowed))
 
 
 def is_member(params: PyTree, manifolds: Manifolds) -> Array:
@@ -58,6 +60,7 @@ def is_member(params: PyTree, manifolds: Manifolds) -> Array:
     return jnp.all(jnp.array([_worst(leaf) <= _default_tolerance(leaf.x) for leaf in leaves]))
 
 
+@jax.jit
 def _worst(leaf: Leaf) -> Array:
     residuals = leaf.manifold.residual(leaf.x)
     return jnp.max(jnp.where(jnp.isnan(residuals), jnp.inf, residuals), initial=0)
@@ -73,9 +76,14 @@ def _off_manifold(path: Path, leaf: Leaf, worst: float, allowed: float) -> str:
             f"Leaf {show(path)} holds NaN or infinity, so it is not on {leaf.manifold}. "
             "Give it finite values; rgeo.project then puts them on the manifold."
         )
+    is_matrix = has_boundary(leaf.manifold) and len(axes_of(leaf.manifold, leaf.x.shape)) == 2
+    shrink = (
+        "If it is a covariance that lacks rank, shrink it: add a small multiple of the identity. "
+    )
     return (
         f"Leaf {show(path)} is off {leaf.manifold}: its residual is {worst:.3g}, and at most "
-        f"{allowed:.3g} is allowed. Move it there with rgeo.project(params, manifolds), or "
+        f"{allowed:.3g} is allowed. {shrink if is_matrix else ''}"
+        "Move it there with rgeo.project(params, manifolds), or "
         "start it with rgeo.initializers. If it left in training, use rgeo.apply_updates in place "
         "of optax.apply_updates, or wrap the optimiser in rgeo.as_additive."
     )

@@ -26,7 +26,12 @@ def by_path(tree: PyTree, whole: type | tuple[type, ...] = ()) -> dict[Path, Any
     found: dict[Path, Any] = {}
     for keys, node in jax.tree.leaves_with_path(tree, _leaf_test(whole)):
         inside = by_path(_open(node)[0], whole) if _is_box(node) else {(): node}
-        found |= {_names(keys) + path: leaf for path, leaf in inside.items()}
+        for path, leaf in inside.items():
+            if (name := _names(keys) + path) in found:
+                raise ValueError(
+                    f"Two leaves have the path {show(name)}, as keys 1 and '1' do. Rename one."
+                )
+            found[name] = leaf
     return found
 
 

@@ -45,6 +45,10 @@ def flatten(node: Any, prefix: Path = ()) -> list[Rule]:
 
 def choose(rules: list[Rule], leaves: dict[Path, Any]) -> dict[Path, Any]:
     """The value for each present leaf that a rule matches."""
+    return {path: rule.value for path, rule in winning_rules(rules, leaves).items()}
+
+
+def winning_rules(rules: list[Rule], leaves: dict[Path, Any]) -> dict[Path, Rule]:
     rules = [_unboxed(rule, leaves) for rule in rules]
     unused = {rule.pattern for rule in rules if rule.pattern}
     chosen = {}
@@ -88,11 +92,11 @@ def _matches(pattern: Path, names: Path, hidden: bool) -> bool:
     return pattern[0] in ("*", names[0]) and _matches(pattern[1:], names[1:], hidden)
 
 
-def _winner(found: list[Rule], path: Path) -> Any:
+def _winner(found: list[Rule], path: Path) -> Rule:
     best = max(found, key=lambda rule: rule.literals)
     for rule in found:
         same = rule.value is best.value or (
-            isinstance(best.value, Manifold) and rule.value == best.value
+            isinstance(best.value, Manifold | tuple) and rule.value == best.value
         )
         if rule.literals == best.literals and not same:
             raise ValueError(
@@ -100,7 +104,7 @@ def _winner(found: list[Rule], path: Path) -> Any:
                 f"{rule.value} from {show(rule.pattern)}, and the two are equally specific. "
                 "Add a pattern with more literal segments."
             )
-    return best.value
+    return best
 
 
 def _nothing_matches(pattern: Path, paths: list[Path]) -> str:

@@ -2,10 +2,10 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from rgeo._numerics import lapack, ranges
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, round_to
 from rgeo._numerics.guards import cap_entries, largest, rescaling, with_derivative_of
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -30,18 +30,44 @@ def is_definite(a: Array, rounding: float = 0) -> Array:
     return jnp.all(diagonal(factor).real > 0, -1)[..., None, None]
 
 
-def make_definite(a: Array, rounding: float | None = None) -> Array:
+def is_usable(a: Array, roundings: float = 1) -> Array:
+    """Whether the symmetric `a` is definite by a margin, and of a size that can be factorised."""
+    sizes, most = diagonal(a).real, ranges.safe_to_factorize(a)
+    in_range = jnp.all((sizes * roundings <= 2 * most) & (sizes * most > roundings), -1)
+    return is_definite(a, roundings * epsilon(a)) & in_range[..., None, None]
+
+
+def make_definite(a: Array) -> Array:
     """The symmetric part of `a`, with eigenvalues raised if it is not safely definite."""
-    rounding = rounding or epsilon(a)
     a = symmetric(cap_entries(a, ranges.safe_to_factorize(a), MATRIX))
-    fine = is_definite(a, rounding) & (
-        jnp.min(diagonal(a), -1)[..., None, None] > (1 / ranges.safe_to_factorize(a))
-    )
+    fine = is_usable(a)
 
     def repair(a: Array) -> Array:
-        return jnp.where(fine, a, _raise_eigenvalues(a, 4 * _margin(a, rounding)))
+        return jnp.where(fine, a, _raise_eigenvalues(a, 4 * _margin(a, epsilon(a))))
 
     return lax.cond(jnp.all(fine), lambda a: a, repair, a)
+
+
+def keep_definite(a: Array, dtype: DTypeLike) -> Array:
+    """`a`, with its diagonal raised by as few roundings as keep it definite in `dtype`."""
+    info, held = jnp.finfo(dtype), lax.stop_gradient(a)
+    least, most = float(info.tiny), float(info.max)
+
+    def raised(a: Array, share: Array) -> Array:
+        a = a + identity_like(a) * jnp.maximum(share * a, least - a)
+        return cap_entries(a, most, MATRIX)
+
+    def fails(share: Array) -> Array:
+        return ~is_usable(round_to(raised(held, share), dtype)) & (share < 1)
+
+    def double(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        share = jnp.where(state[1], jnp.maximum(2 * state[0], float(info.eps) / 2), state[0])
+        return share, fails(share)
+
+    none = jnp.zeros_like(held[..., :1, :1])
+    return raised(
+        a, lax.while_loop(lambda state: jnp.any(state[1]), double, (none, fails(none)))[0]
+    )
 
 
 def _margin(a: Array, rounding: float) -> float:
@@ -79,7 +105,7 @@ def stretch(factor: Array, inverse: Array, u: Array) -> Array:
 def log(x: Array) -> Array:
     """The matrix logarithm. The Cholesky factor has half the digits' range to resolve."""
     vectors, singular, _ = lapack.svd(cholesky(lax.stop_gradient(x)))
-    return log_from(symmetric(x), Spectrum(2 * jnp.log(singular), vectors))
+    return log_from(symmetric(x), Spectrum(_log_square(singular), vectors))
 
 
 def log_ratio(x: Array, y: Array) -> tuple[Array, Spectrum]:
@@ -92,6 +118,11 @@ def log_ratio(x: Array, y: Array) -> tuple[Array, Spectrum]:
     near, shifted = size < 1 / 4, change + 2 * size * identity_like(change)
     chosen = jnp.where(near, shifted, matmul(inverse, cholesky(y)))
     vectors, singular, _ = lapack.svd(lax.stop_gradient(chosen))
-    logs = jnp.where(near[..., 0], jnp.log1p(singular - 2 * size[..., 0]), 2 * jnp.log(singular))
+    logs = jnp.where(near[..., 0], jnp.log1p(singular - 2 * size[..., 0]), _log_square(singular))
     known = Spectrum(logs, vectors)
     return log_from(identity_like(change) + change, known), known
+
+
+def _log_square(singular: Array) -> Array:
+    """A singular value that rounding has made 0 counts as the largest one's rounding."""
+    return 2 * jnp.log(jnp.where(singular == 0, epsilon(singular) * singular[..., :1], singular))

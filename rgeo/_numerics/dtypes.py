@@ -28,6 +28,13 @@ def common_dtype(*arrays: Array) -> jnp.dtype:
         return functools.reduce(jnp.promote_types, (array.dtype for array in arrays))
 
 
+def least_positive(dtype: DTypeLike) -> float:
+    """The smallest number of `dtype` that arithmetic in float32 or wider does not flush to 0."""
+    return max(
+        float(jnp.finfo(dtype).smallest_subnormal), float(jnp.finfo(working_dtype(dtype)).tiny)
+    )
+
+
 def round_to(x: Array, dtype: DTypeLike) -> Array:
     """Rounds as a cast to `dtype` and back would, if XLA were not free to skip that pair."""
     if jnp.dtype(dtype) == x.dtype:

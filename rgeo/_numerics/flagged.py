@@ -56,7 +56,7 @@ def redo(
     spread = [jnp.full((*flags.shape[:2], 1), number, values.dtype) for number in scalars]
 
     def on_pair(*arrays: Array) -> list[Array]:
-        own = structure.unflatten([number[0] for number in arrays[: len(scalars)]])
+        own = jax.tree.unflatten(structure, [number[0] for number in arrays[: len(scalars)]])
         return [f(own, *arrays[len(scalars) :]).reshape(1)]
 
     # Under shard_map, every operand must vary over the same devices.

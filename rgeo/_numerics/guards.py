@@ -16,13 +16,14 @@ def safe_sqrt(z: Array) -> Array:
     return jnp.sqrt(jnp.maximum(z, 0))
 
 
-def _safe_rsqrt(z: Array) -> Array:
+def safe_rsqrt(z: Array) -> Array:
+    """1 / √z, with value and derivative 0 where `z <= 0`."""
     empty = z <= 0
     return jnp.where(empty, 0, lax.rsqrt(jnp.where(empty, 1, z)))
 
 
 # A slope that shares nothing with the value leaves XLA no array to keep between the passes.
-safe_sqrt.defjvps(lambda dz, _, z: dz * (_safe_rsqrt(z) / 2))
+safe_sqrt.defjvps(lambda dz, _, z: dz * (safe_rsqrt(z) / 2))
 
 
 def safe_reciprocal(z: Array) -> Array:
@@ -38,7 +39,7 @@ def asinh_sqrt(z: Array) -> Array:
     return jnp.log1p(root + z / (1 + jnp.sqrt(1 + z)))
 
 
-asinh_sqrt.defjvps(lambda dz, _, z: dz * (_safe_rsqrt(z) * lax.rsqrt(1 + z) / 2))
+asinh_sqrt.defjvps(lambda dz, _, z: dz * (safe_rsqrt(z) * lax.rsqrt(1 + z) / 2))
 
 
 @jax.custom_jvp
@@ -47,7 +48,7 @@ def asin_sqrt(z: Array) -> Array:
     return jnp.arctan2(safe_sqrt(z), safe_sqrt(1 - z))
 
 
-asin_sqrt.defjvps(lambda dz, _, z: dz * (_safe_rsqrt(z * (1 - z)) / 2))
+asin_sqrt.defjvps(lambda dz, _, z: dz * (safe_rsqrt(z * (1 - z)) / 2))
 
 
 @jax.custom_jvp

@@ -110,5 +110,8 @@ def eigh(a: Array) -> tuple[Array, Array]:
 
 @_in_pieces(10)
 def svd(a: Array) -> tuple[Array, Array, Array]:
-    """The thin decomposition."""
-    return tuple(jnp.linalg.svd(a, full_matrices=False))  # type: ignore[return-value]
+    """The thin decomposition; NaN for a matrix that is not finite."""
+    # LAPACK's iteration never ends on an infinite entry.
+    finite = jnp.all(jnp.isfinite(a), (-2, -1), keepdims=True)
+    left, sizes, right = jnp.linalg.svd(jnp.where(finite, a, 0), full_matrices=False)
+    return jnp.where(finite, left, jnp.nan), jnp.where(finite[..., 0], sizes, jnp.nan), right

@@ -137,10 +137,13 @@ def solve_diagonalised(
     )
 
 
-def solve_lyapunov(h: Array, b: Array) -> Array:
+def solve_lyapunov(h: Array, b: Array, *, is_skew: bool = False) -> Array:
     """The `a` with `h a + a h = b` for Hermitian `h`; 0 in directions where there is none."""
     values, vectors = lapack.eigh(lax.stop_gradient(h))
     weights = _pseudo_reciprocal(values[..., :, None] + values[..., None, :])
+    if is_skew and not jnp.iscomplexobj(b):
+        # The diagonal holds only rounding, which an eigenvalue near 0 would blow up.
+        weights = jnp.where(identity_like(weights) > 0, 0, weights)
     return solve_diagonalised(lambda a: matmul(h, a) + matmul(a, h), b, vectors, weights)
 
 

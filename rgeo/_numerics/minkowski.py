@@ -14,7 +14,7 @@ from rgeo._numerics.sums import combine, row_sums, spread
 
 
 def with_time(time: Array, x: Array) -> Array:
-    return jnp.where(_is_time(x), *spread([time], x), x)
+    return jnp.where(_is_time(x), spread([time], x)[0], x)
 
 
 def _is_time(x: Array) -> Array:
@@ -23,7 +23,8 @@ def _is_time(x: Array) -> Array:
 
 
 def space_part(x: Array) -> Array:
-    return jnp.where(_is_time(x), 0, x)
+    """`x` with time 0, or NaN if its time is not finite."""
+    return x * (~_is_time(x)).astype(x.dtype)
 
 
 def space_sums(*terms: Array) -> Sequence[Array]:

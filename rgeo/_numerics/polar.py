@@ -99,7 +99,7 @@ def _as_polar_of_jvp(
 ) -> tuple[Array, Array]:
     a, factor, change = primals[0], as_polar_of(*primals), tangents[0]
     stretch, along = symmetric(gram(factor, a)), gram(factor, change)
-    turn = solve_lyapunov(stretch, 2 * skew(along))
+    turn = solve_lyapunov(stretch, 2 * skew(along), is_skew=True)
     if a.shape[-2] == a.shape[-1]:
         return factor, mix(factor, turn)
     across = change - mix(factor, along)

@@ -111,8 +111,8 @@ def _sinh(t: Array) -> Array:
 sin_coefficient = _alternating(_sinh_coefficient)
 cosh = _with_slope(_cosh, lambda z: sinh_over(z) / 2)
 cos = _with_slope(lambda z: lax.cos(lax.sqrt(z)), lambda z: sin_over(z) / -2)
-sinh_over = _even(lambda z, t: _sinh(t) / t, lambda z, f: cosh(z) - f, _sinh_coefficient)
-sin_over = _even(lambda z, t: lax.sin(t) / t, lambda z, f: cos(z) - f, sin_coefficient)
+sinh_over: Even = _even(lambda z, t: _sinh(t) / t, lambda z, f: cosh(z) - f, _sinh_coefficient)
+sin_over: Even = _even(lambda z, t: lax.sin(t) / t, lambda z, f: cos(z) - f, sin_coefficient)
 tanh_over = _even(lambda z, t: lax.tanh(t) / t, _tanh_slope, _tanh_coefficient)
 asinh_over = _even(
     lambda z, t: _asinh(z, t) / t, lambda z, f: lax.rsqrt(1 + z) - f, _asinh_coefficient

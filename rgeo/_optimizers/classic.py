@@ -3,6 +3,7 @@
 from jax.typing import ArrayLike
 
 from rgeo._leaves.patterns import Manifolds
+from rgeo._numerics.arguments import with_real_numbers
 from rgeo._transforms.adam import scale_by_adam, scale_by_adamax
 from rgeo._transforms.decay import Mask, geodesic_decay, l2_regularization
 from rgeo._transforms.descent import Rate, chain, descend
@@ -12,6 +13,7 @@ from rgeo._transforms.squares import scale_by_adadelta, scale_by_rms, scale_by_r
 from rgeo._transforms.walk import Transformation
 
 
+@with_real_numbers
 def sgd(
     learning_rate: Rate,
     manifolds: Manifolds,
@@ -47,6 +49,7 @@ def sgd(
     )
 
 
+@with_real_numbers
 def adam(
     learning_rate: Rate,
     manifolds: Manifolds,
@@ -86,6 +89,7 @@ def adam(
     )
 
 
+@with_real_numbers
 def nadam(
     learning_rate: Rate,
     manifolds: Manifolds,
@@ -119,6 +123,7 @@ def nadam(
     )
 
 
+@with_real_numbers
 def adamw(
     learning_rate: Rate,
     manifolds: Manifolds,
@@ -159,6 +164,7 @@ def adamw(
     )
 
 
+@with_real_numbers
 def adamax(
     learning_rate: Rate,
     manifolds: Manifolds,
@@ -190,6 +196,7 @@ def adamax(
     )
 
 
+@with_real_numbers
 def adagrad(
     learning_rate: Rate,
     manifolds: Manifolds,
@@ -219,6 +226,7 @@ def adagrad(
     )
 
 
+@with_real_numbers
 def decayed_adagrad(
     learning_rate: Rate,
     manifolds: Manifolds,
@@ -248,6 +256,7 @@ def decayed_adagrad(
     )
 
 
+@with_real_numbers
 def adadelta(
     learning_rate: Rate,
     manifolds: Manifolds,
@@ -282,6 +291,7 @@ def adadelta(
     )
 
 
+@with_real_numbers
 def rmsprop(
     learning_rate: Rate,
     manifolds: Manifolds,

@@ -3,12 +3,14 @@
 from jax.typing import ArrayLike
 
 from rgeo._leaves.patterns import Manifolds
+from rgeo._numerics.arguments import with_real_numbers
 from rgeo._transforms.descent import Rate, chain, descend
 from rgeo._transforms.dog import scale_by_dog
 from rgeo._transforms.gradient import riemannian_gradient
 from rgeo._transforms.walk import Transformation
 
 
+@with_real_numbers
 def dog(
     manifolds: Manifolds,
     *,

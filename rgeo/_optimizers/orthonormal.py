@@ -1,13 +1,16 @@
 """The optimisers that treat orthonormal matrices in a way of their own."""
 
-import optax
+from collections.abc import Mapping
+from typing import Any
+
 from jax.typing import ArrayLike
 
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.arguments import is_plain_zero, require_decay_rate
+from rgeo._numerics.arguments import is_plain_zero, require_decay_rate, with_real_numbers
 from rgeo._optimizers.classic import sgd
 from rgeo._transforms.apply import as_additive
 from rgeo._transforms.descent import Rate, chain, descend
+from rgeo._transforms.free_muon import MatrixAxes, free_muon
 from rgeo._transforms.gradient import riemannian_gradient
 from rgeo._transforms.lift import lift
 from rgeo._transforms.momentum import trace
@@ -15,6 +18,7 @@ from rgeo._transforms.orthonormal import land, orthogonalize, split_orthonormal
 from rgeo._transforms.walk import Transformation
 
 
+@with_real_numbers
 def muon(
     learning_rate: Rate,
     manifolds: Manifolds,
@@ -23,6 +27,7 @@ def muon(
     nesterov: bool = True,
     tolerance: ArrayLike = 0.01,
     max_steps: int = 100,
+    matrix_axes: MatrixAxes | Mapping[Any, Any] | None = None,
 ) -> Transformation:
     """Steepest descent under the spectral norm, within the tangent space.
 
@@ -40,6 +45,10 @@ def muon(
             are raised only in part.
         max_steps: The most rounds spent on a direction. Each takes two eigendecompositions at the
             matrix's smaller size. A square matrix needs one round, and a tall one a few.
+        matrix_axes: For the other leaves, which axes are a matrix's inputs and which its outputs,
+            as in `(-2, -1)` for stacked layers or `((0, 1, 2), 3)` for a convolution. Axes left
+            over are a batch. It may be a dict from path patterns to such pairs. Without it only
+            leaves of rank 2 are matrices.
 
     Examples:
         >>> tx, x = rgeo.muon(0.1, rgeo.Stiefel()), jnp.eye(4, 2)
@@ -54,10 +63,11 @@ def muon(
         orthogonalize(manifolds, tolerance, max_steps),
         descend(learning_rate),
     )
-    others = lift(optax.contrib.muon(learning_rate, beta=beta, nesterov=nesterov), manifolds)
+    others = lift(free_muon(learning_rate, beta, nesterov, matrix_axes), manifolds)
     return split_orthonormal(orthonormal, others, manifolds)
 
 
+@with_real_numbers
 def landing(
     learning_rate: Rate,
     manifolds: Manifolds,

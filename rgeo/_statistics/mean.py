@@ -6,19 +6,22 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._numerics.arguments import require
 from rgeo._numerics.dtypes import epsilon, widen
-from rgeo._numerics.guards import safe_reciprocal
+from rgeo._numerics.guards import length, safe_reciprocal
 from rgeo._numerics.sharding import partitioned
 from rgeo.manifolds._shapes import as_inexact, axes_of, rounded
-from rgeo.manifolds._weights import checked_weights, heaviest, normalized, weighted_set
+from rgeo.manifolds._weights import checked_weights, normalized, weighted_set
 from rgeo.manifolds.base import Manifold
 
 # Halving the step this many times without a gain means that only rounding is left.
 _MOST_SETBACKS = 8
+# How many of the points are tried as the start.
+_STARTS = 8
 
 
 def frechet_mean(
@@ -26,8 +29,9 @@ def frechet_mean(
 ) -> Array:
     """The point with the least weighted sum of squared distances to a set of points.
 
-    It is found by gradient descent from the heaviest point, run until rounding stops it.
-    On a positively curved manifold, widely spread points may have several local means.
+    It is found by gradient descent from the best of a few of the points, run until rounding stops
+    it. On a positively curved manifold, widely spread points may have several local means. The one
+    that is found does not depend on their order.
     Derivatives come from the optimality condition, not from the steps.
 
     Args:
@@ -41,15 +45,21 @@ def frechet_mean(
         3.0
     """
     require("max_steps", max_steps, lambda n: n >= 1, "1 or more")
+    points = as_inexact(points)
+    return _frechet_mean(manifold, points, checked_weights(manifold, points, weights), max_steps)
 
-    def mean(manifold: Manifold, given: Array, weights: Array) -> Array:
-        points, weights, axis = weighted_set(manifold, widen(given), normalized(weights)[0])
-        found = _compiled(axis, max_steps, _Problem(manifold, points, weights))
+
+@jax.jit(static_argnums=3)
+def _frechet_mean(manifold: Manifold, points: Array, weights: Array, max_steps: int) -> Array:
+    def run(manifold: Manifold, given: Array, weights: Array) -> Array:
+        weights, is_empty = normalized(weights)
+        points, weights, axis = weighted_set(manifold, widen(given), weights)
+        found = _mean(axis, max_steps, _Problem(manifold, points, weights))
+        is_empty = jnp.broadcast_to(is_empty, (*weights.shape[:-1], 1))
+        found = jnp.where(jnp.expand_dims(is_empty, axes_of(manifold, found.shape)), jnp.nan, found)
         return rounded(manifold, jnp.squeeze(found, axis), given.dtype)
 
-    return partitioned(
-        mean, manifold, as_inexact(points), checked_weights(manifold, as_inexact(points), weights)
-    )
+    return partitioned(run, manifold, points, weights)
 
 
 class _Problem(NamedTuple):
@@ -60,18 +70,57 @@ class _Problem(NamedTuple):
     weights: Array
 
     def spread(self, numbers: Array) -> Array:
+        """One number for each point, ready to multiply it."""
         return jnp.expand_dims(numbers, axes_of(self.manifold, self.points.shape))
 
+    def times(self, numbers: Array, u: Array) -> Array:
+        return self.spread(numbers).astype(u.dtype) * u
+
     def pull(self, axis: int, x: Array) -> tuple[Array, Array]:
-        """The weighted mean of the logs, which is 0 at the mean, and of their squared lengths."""
+        """The weighted mean of the logs, which is 0 at the mean, and their root mean square."""
         logs = self.manifold.log(x, self.points)
-        squares = jnp.sum(self.weights * self.manifold.inner(x, logs, logs), -1, keepdims=True)
-        return jnp.sum(self.spread(self.weights) * logs, axis, keepdims=True), squares
+        lengths = jnp.sqrt(lax.stop_gradient(self.weights)) * self.manifold.norm(x, logs)
+        return jnp.sum(self.times(self.weights, logs), axis, keepdims=True), length(lengths, (-1,))
+
+    def pattern(self, seed: int) -> Array:
+        """An array like one point, with no symmetry that data could share."""
+        shape, axes = self.points.shape, axes_of(self.manifold, self.points.shape)
+        own = [n if i in axes or i - len(shape) in axes else 1 for i, n in enumerate(shape)]
+        real, imaginary = np.random.default_rng(seed).normal(size=(2, *own))
+        numbers = real + 1j * imaginary if jnp.iscomplexobj(self.points) else real
+        return jnp.asarray(numbers, self.points.dtype)
+
+
+def _start(axis: int, problem: _Problem) -> Array:
+    """The best of a few of the points, chosen without regard to their order."""
+    m, points, weights = problem
+    axes = axes_of(m, points.shape)
+    order = jnp.argsort(jnp.sum(points * problem.pattern(0), axes).real, -1)
+    shares = jnp.cumsum(jnp.take_along_axis(weights, order, -1), -1)
+
+    def try_one(best: tuple[Array, Array], share: Array) -> tuple[tuple[Array, Array], None]:
+        place = jnp.take_along_axis(order, jnp.argmax(shares > share, -1, keepdims=True), -1)
+        x = jnp.take_along_axis(points, problem.spread(place), axis)
+        value = length(jnp.sqrt(weights) * m.dist(x, points), (-1,))
+        # A tie goes to the earlier, and not to the way in which rounding falls.
+        better = ~(value >= best[1] * (1 - 64 * epsilon(value)))
+        return (
+            jnp.where(problem.spread(better), x, best[0]),
+            jnp.where(better, value, best[1]),
+        ), None
+
+    first = lax.slice_in_dim(points, 0, 1, axis=axis), jnp.full_like(weights[..., :1], jnp.inf)
+    quantiles = (jnp.arange(_STARTS, dtype=weights.dtype) + 1 / 2) / _STARTS
+    x, value = lax.scan(try_one, first, quantiles)[0]
+    # Symmetric data would otherwise hold the descent on a saddle.
+    aside = m.project_tangent(x, problem.pattern(1))
+    return m.exp(x, problem.times(value / 64 * safe_reciprocal(m.norm(x, aside)), aside))
 
 
 class _Search(NamedTuple):
     x: Array
     pull: Array
+    size: Array  # The pull's length.
     value: Array
     rate: Array
     setbacks: Array
@@ -83,35 +132,41 @@ def _mean(axis: int, max_steps: int, problem: _Problem) -> Array:
     m, spread, eps = problem.manifold, problem.spread, epsilon(problem.weights)
 
     def unsettled(s: _Search) -> Array:
-        return (m.inner(s.x, s.pull, s.pull) > eps**2 * s.value) & (s.setbacks < _MOST_SETBACKS)
+        return (s.size > eps * s.value) & (s.setbacks < _MOST_SETBACKS)
 
     def step(s: _Search) -> _Search:
-        y = m.exp(s.x, spread(s.rate) * s.pull)
+        y = m.exp(s.x, problem.times(s.rate, s.pull))
         pull, value = problem.pull(axis, y)
-        before, after = m.inner(s.x, s.pull, s.pull), m.inner(y, pull, pull)
+        size, unit = m.norm(y, pull), safe_reciprocal(s.size)
+        # The share of the slope that this step used up. It is negative where the value is concave.
+        bend = 1 + m.inner(
+            y, problem.times(unit, pull), problem.times(unit / s.rate, m.log(y, s.x))
+        )
         # Near the mean the value stops changing long before the pull does.
-        noise = eps**0.5 * s.value
-        gain = (value < s.value - noise) | ((value <= s.value + noise) & (after < before))
-        gain &= unsettled(s)
+        noise = eps**0.5 * s.value / 2
+        is_leaving_saddle = (bend < 0) & (s.size > 64 * eps * s.value)
+        gain = (value <= s.value + noise) & ((size < s.size) | is_leaving_saddle)
+        gain = (gain | (value < s.value - noise)) & unsettled(s)
         # The curvature along this step sets the next rate (Barzilai and Borwein).
-        bend = before + m.inner(y, pull, m.log(y, s.x)) / s.rate
-        rate = jnp.where(bend > 0, jnp.clip(s.rate * before / bend, s.rate / 4, 16), s.rate)
+        rate = jnp.where(
+            bend > 0, jnp.clip(s.rate / bend, s.rate / 4, 16), jnp.minimum(2 * s.rate, 16)
+        )
         return _Search(
             jnp.where(spread(gain), y, s.x),
             jnp.where(spread(gain), pull, s.pull),
+            jnp.where(gain, size, s.size),
             jnp.where(gain, value, s.value),
             jnp.where(gain, rate, s.rate / 2),
             jnp.where(gain, 0, s.setbacks + 1),
             s.steps + 1,
         )
 
-    x = heaviest(*problem, axis)
+    x = _start(axis, problem)
     pull, value = problem.pull(axis, x)
-    start = _Search(
-        x, pull, value, jnp.ones_like(value), jnp.zeros_like(value, int), jnp.zeros((), int)
-    )
+    counts = jnp.zeros_like(value, int), jnp.zeros((), int)
+    start = _Search(x, pull, m.norm(x, pull), value, jnp.ones_like(value), *counts)
     end = lax.while_loop(lambda s: jnp.any(unsettled(s)) & (s.steps < max_steps), step, start)
-    return jnp.where(spread(unsettled(end) | jnp.isnan(end.value)), jnp.nan, end.x)
+    return jnp.where(spread(unsettled(end) | ~jnp.isfinite(end.value)), jnp.nan, end.x)
 
 
 @_mean.defjvp
@@ -154,13 +209,10 @@ def _mean_jvp(
     return x, shift + lax.custom_linear_solve(hessian, push, solve, transpose_solve)
 
 
-_compiled = jax.jit(_mean, static_argnums=(0, 1))
-
-
 def _conjugate_gradients(
     linear: Callable[[Array], Array], b: Array, inner: Callable[[Array, Array], Array]
 ) -> Array:
-    """Solves `linear(u) = b` for each point, where `linear` is definite under `inner`."""
+    """Solves `linear(u) = b` for each point, where `linear` is definite under `inner`; else NaN."""
     State = tuple[Array, Array, Array, int]
     enough = (8 * epsilon(b)) ** 2 * inner(b, b)
 
@@ -171,9 +223,10 @@ def _conjugate_gradients(
         u, rest, heading, steps = state
         image, size = linear(heading), inner(rest, rest)
         size = jnp.where(size > enough, size, 0)
-        length = size * safe_reciprocal(inner(heading, image))
-        rest = rest - length * image
-        heading = rest + inner(rest, rest) * safe_reciprocal(size) * heading
-        return u + length * state[2], rest, heading, steps + 1
+        share = (size * safe_reciprocal(inner(heading, image))).astype(b.dtype)
+        rest = rest - share * image
+        heading = rest + (inner(rest, rest) * safe_reciprocal(size)).astype(b.dtype) * heading
+        return u + share * state[2], rest, heading, steps + 1
 
-    return lax.while_loop(unfinished, step, (jnp.zeros_like(b), b, b, 0))[0]
+    u, rest, _, _ = lax.while_loop(unfinished, step, (jnp.zeros_like(b), b, b, 0))
+    return jnp.where(inner(rest, rest) > epsilon(b) * inner(b, b), jnp.nan, u)

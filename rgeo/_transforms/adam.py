@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.arguments import require_decay_rate, require_non_negative
+from rgeo._numerics.arguments import require_decay_rate, require_non_negative, with_real_numbers
 from rgeo._numerics.guards import safe_reciprocal, safe_sqrt
 from rgeo._transforms.buffers import blend, debias, no_steps, remember, squares_like
 from rgeo._transforms.leafwise import leafwise
@@ -36,6 +36,7 @@ class ScaleByAdamState(NamedTuple):
     point: PyTree
 
 
+@with_real_numbers
 def scale_by_adam(
     manifolds: Manifolds,
     *,
@@ -97,6 +98,7 @@ class ScaleByAdamaxState(NamedTuple):
     point: PyTree
 
 
+@with_real_numbers
 def scale_by_adamax(
     manifolds: Manifolds, *, b1: ArrayLike = 0.9, b2: ArrayLike = 0.999, eps: ArrayLike = 1e-8
 ) -> Transformation:

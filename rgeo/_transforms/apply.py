@@ -12,7 +12,7 @@ from rgeo._leaves.paths import PyTree, by_path, replace
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.stacking import map_stacked
 from rgeo._numerics.dtypes import round_to, working_dtype
-from rgeo._transforms.strict import unguard
+from rgeo._transforms.strict import announce_additive, require_same_geometry, unguard
 from rgeo._transforms.walk import Transformation, current_leaves
 from rgeo.manifolds._derived import derived
 from rgeo.manifolds._forms import form
@@ -33,6 +33,7 @@ def apply_updates(params: PyTree, updates: PyTree, manifolds: Manifolds) -> PyTr
         Array([0.8, 0.6], dtype=float32)
     """
     leaves = assign(params, manifolds)
+    require_same_geometry(updates, leaves)
     steps = match(unguard(updates), params, leaves, "an update")
     calls = {path: (*leaves[path], u) for path, u in steps.items()}
     moved = map_stacked(take_step, calls, broadcasts=True)
@@ -64,6 +65,8 @@ def as_additive(tx: optax.GradientTransformation, manifolds: Manifolds) -> Trans
             )
         leaves = current_leaves(params, manifolds, extra)
         updates, state = inner.update(updates, state, params, **extra)
+        require_same_geometry(updates, leaves)
+        announce_additive(leaves)
         chords = {
             path: jnp.zeros_like(x) if hasattr(x, "dtype") else None
             for path, x in by_path(params).items()

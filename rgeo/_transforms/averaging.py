@@ -12,8 +12,13 @@ from jax.typing import ArrayLike
 from rgeo._leaves.assignment import assign
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.arguments import require, require_decay_rate, require_non_negative
-from rgeo._transforms.buffers import no_steps
+from rgeo._numerics.arguments import (
+    require,
+    require_decay_rate,
+    require_non_negative,
+    with_real_numbers,
+)
+from rgeo._transforms.buffers import no_steps, power
 from rgeo._transforms.leafwise import State, leafwise
 from rgeo._transforms.padding import PADDING
 from rgeo._transforms.walk import Transformation, current_leaves
@@ -36,6 +41,7 @@ class ExponentialAverageState(NamedTuple):
     average: PyTree
 
 
+@with_real_numbers
 def exponential_average(decay: ArrayLike, manifolds: Manifolds) -> Transformation:
     """Keeps a bias-corrected moving average of the parameters, for `averaged_params` to read.
 
@@ -54,7 +60,7 @@ def exponential_average(decay: ArrayLike, manifolds: Manifolds) -> Transformatio
         manifold: Manifold, x: Array, state: ExponentialAverageState
     ) -> ExponentialAverageState:
         count = optax.safe_increment(state.count)
-        share = jnp.where(count == 1, 1, (1 - decay) / (1 - decay**count))
+        share = jnp.where(count == 1, 1, (1 - decay) / (1 - power(decay, count)))
         return ExponentialAverageState(count, _toward(manifold, state.average, x, share))
 
     return _watch(manifolds, ExponentialAverageState, lambda x: (no_steps(), jnp.copy(x)), update)
@@ -78,6 +84,7 @@ class WindowAverageState(NamedTuple):
     last: PyTree
 
 
+@with_real_numbers
 def window_average(
     average_window: ArrayLike,
     manifolds: Manifolds,

@@ -4,11 +4,15 @@
 brought to the current point at the start of the next `update`.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._numerics.arguments import is_traced
+from rgeo._numerics.dtypes import widen
 from rgeo.manifolds._factors import factor_squares
+from rgeo.manifolds._shapes import as_inexact
 from rgeo.manifolds._wrapper import own_transports
 from rgeo.manifolds.base import Manifold
 
@@ -40,8 +44,13 @@ def no_steps() -> Array:
 
 
 def squares_like(manifold: Manifold, x: Array, value: ArrayLike = 0) -> Array:
-    """A second moment for each point, built from `x` so that it is sharded alike."""
-    return jnp.full_like(factor_squares(manifold, x, x), value)
+    """A second moment for each point."""
+    if is_traced(x) or len(x.devices()) > 1:  # It is built from x, so that it is sharded alike.
+        return jnp.full_like(factor_squares(manifold, x, x), value)
+    like = jax.eval_shape(factor_squares, manifold, x, x)
+    return jnp.full(
+        like.shape, value, like.dtype, device=next(iter(x.devices())) if x.committed else None
+    )
 
 
 def per_row(numbers: Array, like: Array) -> Array:
@@ -49,9 +58,15 @@ def per_row(numbers: Array, like: Array) -> Array:
     return numbers.reshape(numbers.shape + (1,) * (like.ndim - numbers.ndim) * numbers.ndim)
 
 
+def power(decay: ArrayLike, count: Array) -> Array:
+    """`decay ** count`, which outside `jit` would be compiled anew for each count."""
+    base = widen(as_inexact(decay))
+    return base ** count.astype(base.dtype)
+
+
 def debias(moment: Array, decay: ArrayLike, count: Array) -> Array:
     """Corrects a moving average for having started at 0."""
-    return moment / per_row(1 - decay**count, moment).astype(moment.real.dtype)
+    return moment / per_row(1 - power(decay, count), moment).astype(moment.real.dtype)
 
 
 def blend(

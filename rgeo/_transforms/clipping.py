@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds, parse
-from rgeo._numerics.arguments import require_positive
+from rgeo._numerics.arguments import require_positive, with_real_numbers
 from rgeo._numerics.guards import rescaling
 from rgeo._numerics.norms import total_length
 from rgeo._transforms.walk import Transformation, Walk
@@ -17,6 +17,7 @@ from rgeo.manifolds._shapes import axes_of
 from rgeo.manifolds.base import Manifold
 
 
+@with_real_numbers
 def clip_by_norm(
     max_norm: ArrayLike, manifolds: Manifolds, *, tangent: bool = False
 ) -> Transformation:
@@ -38,6 +39,7 @@ def clip_by_norm(
     return _clip(max_norm, manifolds, tangent, pooled=False)
 
 
+@with_real_numbers
 def clip_by_global_norm(
     max_norm: ArrayLike, manifolds: Manifolds, *, tangent: bool = False
 ) -> Transformation:

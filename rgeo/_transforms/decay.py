@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, show, show_all
 from rgeo._leaves.patterns import Manifolds, parse
-from rgeo._numerics.arguments import is_plain_zero, require_non_negative
+from rgeo._numerics.arguments import is_plain_zero, require_non_negative, with_real_numbers
 from rgeo._transforms.buffers import no_steps
 from rgeo._transforms.descent import Rate, rate_at, require_rate
 from rgeo._transforms.walk import Transformation, Walk
@@ -19,6 +19,7 @@ from rgeo.manifolds.base import Manifold
 Mask: TypeAlias = PyTree | Callable[[PyTree], PyTree] | None
 
 
+@with_real_numbers
 def l2_regularization(
     weight_decay: ArrayLike, manifolds: Manifolds, *, mask: Mask = None
 ) -> Transformation:
@@ -60,6 +61,7 @@ class GeodesicDecayState(NamedTuple):
     count: Array  # type: ignore[assignment]
 
 
+@with_real_numbers
 def geodesic_decay(
     learning_rate: Rate, manifolds: Manifolds, *, weight_decay: ArrayLike = 1e-4, mask: Mask = None
 ) -> Transformation:

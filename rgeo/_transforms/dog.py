@@ -11,7 +11,7 @@ from rgeo._leaves.assignment import assign
 from rgeo._leaves.paths import PyTree, by_path, mirror
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics import series
-from rgeo._numerics.arguments import require, require_positive
+from rgeo._numerics.arguments import require, require_positive, with_real_numbers
 from rgeo._numerics.dtypes import widen
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.norms import total_length
@@ -36,6 +36,7 @@ class ScaleByDogState(NamedTuple):
     gradients: Array
 
 
+@with_real_numbers
 def scale_by_dog(
     manifolds: Manifolds, *, initial_distance: ArrayLike = 1e-3, curvature: ArrayLike = 0.0
 ) -> Transformation:

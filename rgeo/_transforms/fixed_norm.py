@@ -16,6 +16,7 @@ from rgeo._numerics.guards import keep_if_zero
 from rgeo._transforms.descent import like_gradient
 from rgeo._transforms.lift import require_optimizer, update_present
 from rgeo._transforms.state import check_buffers, require_state
+from rgeo._transforms.strict import announce_additive
 from rgeo._transforms.walk import Transformation, Walk
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.sphere import Sphere
@@ -89,6 +90,7 @@ def fixed_norm(
         )
         steps |= walk.map(_chord, {path: u for path, u in steps.items() if path in present}, norms)
         steps = {path: like_gradient(u, walk.given[path]) for path, u in steps.items()}
+        announce_additive(steps)
         return walk.updates(steps), state._replace(inner_state=inner_state)
 
     return Transformation(init, update)

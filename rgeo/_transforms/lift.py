@@ -1,18 +1,22 @@
 """Any optax optimiser, run in a manifold's frame coordinates."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rgeo._leaves.assignment import assign
+from rgeo._leaves.assignment import Leaf, assign, curved_name
 from rgeo._leaves.membership import check
-from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, mirror, replace
+from rgeo._leaves.observing import announce, observing
+from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, mirror, replace, show
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.dtypes import widen
 from rgeo._transforms.descent import like_gradient
-from rgeo._transforms.state import map_mirrors
+from rgeo._transforms.state import map_mirrors, require_fit
 from rgeo._transforms.walk import Transformation, Walk
 from rgeo.manifolds._derived import derived, has
 from rgeo.manifolds._forms import form
@@ -47,8 +51,10 @@ def lift(tx: optax.GradientTransformation, manifolds: Manifolds) -> Transformati
 
     def init(params: PyTree) -> optax.OptState:
         check(params, manifolds)
-        leaves = assign(params, manifolds).items()
-        return inner.init(mirror(params, {p: position(m, widen(x)) for p, (m, x) in leaves}))
+        leaves = assign(params, manifolds)
+        positions = {path: position(m, widen(x)) for path, (m, x) in leaves.items()}
+        with _only_flat_inside(leaves):
+            return inner.init(mirror(params, positions))
 
     def update(
         grads: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any
@@ -63,11 +69,30 @@ def lift(tx: optax.GradientTransformation, manifolds: Manifolds) -> Transformati
         points = {path: leaf.x for path, leaf in walk.leaves.items()}
         positions = walk.map(lambda m, x, _: position(m, x), points)
         slopes = walk.map(lambda m, x, egrad: m.to_frame(x, m.gradient(x, egrad)), walk.given)
-        found, state = update_present(inner, slopes, state, mirror(params, positions), extra)
+        with _only_flat_inside(walk.leaves):
+            found, state = update_present(inner, slopes, state, mirror(params, positions), extra)
         steps = walk.map(lambda m, x, u: m.from_frame(x, m.carry(x, u)), found)
         return walk.updates({p: like_gradient(u, walk.given[p]) for p, u in steps.items()}), state
 
     return Transformation(init, update)
+
+
+@contextlib.contextmanager
+def _only_flat_inside(leaves: dict[Path, Leaf]) -> Iterator[None]:
+    names = {path: curved_name(leaf.manifold) for path, leaf in leaves.items()}
+
+    def refuse(path: Path, name: str | None) -> None:
+        if name and names.get(path):
+            raise ValueError(
+                f"Leaf {show(path)} is on {names[path]} in lift, and on {name} again in the "
+                "optimiser inside it, which would apply the metric twice. Lift an optax optimiser, "
+                "or use rgeo's without lift."
+            )
+
+    with observing(refuse):
+        yield
+    for path, name in names.items():
+        announce(path, name)
 
 
 def require_optimizer(owner: str, tx: Any) -> Transformation:
@@ -86,6 +111,7 @@ def update_present(
     extra: dict[str, Any],
 ) -> tuple[dict[Path, Array], optax.OptState]:
     """Runs a stock optimiser, which knows nothing of missing gradients."""
+    require_fit(state, jax.eval_shape(tx.init, params))
     values = {path: x for path, x in by_path(params).items() if not is_absent(x)}
     resting = values.keys() - grads.keys()
     whole = {path: jnp.zeros_like(values[path]) for path in resting} | grads

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.assignment import Leaf, assign, match
 from rgeo._leaves.paths import Path, PyTree, by_path, replace, show, show_all
-from rgeo._numerics.arguments import require_non_negative
+from rgeo._numerics.arguments import require_non_negative, with_real_numbers
 from rgeo._numerics.definite import gram_factor
 from rgeo._numerics.dtypes import widen
 from rgeo._numerics.linalg import adjoint, matmul
@@ -18,6 +18,7 @@ from rgeo._transforms.descent import like_gradient
 from rgeo._transforms.walk import Transformation, require_params
 
 
+@with_real_numbers
 def precondition_lora(
     names: tuple[str, str] = ("lora_a", "lora_b"), *, damping: ArrayLike = 1e-6
 ) -> Transformation:

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.arguments import is_plain_zero, require, require_non_negative
+from rgeo._numerics.arguments import is_plain_zero, require, require_non_negative, with_real_numbers
 from rgeo._transforms.buffers import no_steps, per_row, remember, transport_buffer
 from rgeo._transforms.leafwise import leafwise
 from rgeo._transforms.walk import Transformation
@@ -30,6 +30,7 @@ class TraceState(NamedTuple):
     point: PyTree
 
 
+@with_real_numbers
 def trace(
     momentum: ArrayLike,
     manifolds: Manifolds,

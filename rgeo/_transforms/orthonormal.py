@@ -26,6 +26,7 @@ from rgeo._transforms.descent import Rate, rate_at, require_rate
 from rgeo._transforms.leafwise import leafwise
 from rgeo._transforms.momentum import trace
 from rgeo._transforms.state import require_state
+from rgeo._transforms.strict import announce_additive
 from rgeo._transforms.walk import Transformation, Walk, require_params
 from rgeo.manifolds._derived import derived, has
 from rgeo.manifolds._forms import form
@@ -123,6 +124,7 @@ def land(
             match(headings, params, walk.leaves, "a gradient"),
         )
         steps = {path: u.astype(walk.leaves[path].x.dtype) for path, u in steps.items()}
+        announce_additive(steps)
         return walk.updates(steps), LandingState(optax.safe_increment(state.count), buffers)
 
     return Transformation(init, update)

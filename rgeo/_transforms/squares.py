@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.arguments import require_decay_rate, require_non_negative
+from rgeo._numerics.arguments import require_decay_rate, require_non_negative, with_real_numbers
 from rgeo._numerics.guards import safe_reciprocal, safe_sqrt
 from rgeo._transforms.buffers import blend, debias, no_steps, remember, squares_like
 from rgeo._transforms.leafwise import leafwise
@@ -24,6 +24,7 @@ class ScaleByRssState(NamedTuple):
     sum_of_squares: PyTree
 
 
+@with_real_numbers
 def scale_by_rss(
     manifolds: Manifolds, *, initial_accumulator_value: ArrayLike = 0.1, eps: ArrayLike = 1e-7
 ) -> Transformation:
@@ -60,6 +61,7 @@ class ScaleByRmsState(NamedTuple):
     point: PyTree
 
 
+@with_real_numbers
 def scale_by_rms(
     manifolds: Manifolds,
     *,
@@ -118,6 +120,7 @@ class ScaleByAdadeltaState(NamedTuple):
     e_x: PyTree
 
 
+@with_real_numbers
 def scale_by_adadelta(
     manifolds: Manifolds, *, rho: ArrayLike = 0.9, eps: ArrayLike = 1e-6
 ) -> Transformation:

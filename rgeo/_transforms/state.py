@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 
 from rgeo._leaves.assignment import Leaf, describe
-from rgeo._leaves.paths import Path, PyTree, is_absent, show
+from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, show
 
 WRONG_STATE = "It was made for another model, manifold or optimiser; make one with init(params)."
 
@@ -51,4 +52,20 @@ def check_buffers(
             raise ValueError(
                 f"The state does not fit leaf {show(path)}: its buffer {field!r} is "
                 f"{describe(have)}, and should be {describe(need)}. {WRONG_STATE}"
+            )
+
+
+def require_fit(state: optax.OptState, expected: optax.OptState) -> None:
+    """Raises `ValueError` unless a stock optimiser's state has the buffers that it would make."""
+    found = by_path(state)
+    for path, need in by_path(expected).items():
+        if not isinstance(need, jax.ShapeDtypeStruct) or not jnp.issubdtype(
+            need.dtype, jnp.inexact
+        ):
+            continue
+        have: Any = found.get(path)
+        if is_absent(have) or jnp.shape(have) != need.shape:
+            raise ValueError(
+                f"The state does not fit: its buffer {show(path)} is {describe(have)}, and should "
+                f"be {describe(need)}. {WRONG_STATE}"
             )

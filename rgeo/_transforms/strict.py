@@ -1,12 +1,15 @@
 """A guard against adding tangent updates to points."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import jax
 import optax
 
-from rgeo._leaves.paths import PyTree, by_path, is_absent, replace, show
+from rgeo._leaves.assignment import Leaf, curved_name
+from rgeo._leaves.observing import announce, observing
+from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show
 from rgeo._transforms.walk import Transformation
 
 
@@ -17,6 +20,7 @@ class TangentUpdate:
 
     value: Any
     path: str = dataclasses.field(metadata={"static": True})
+    made_for: str | None = dataclasses.field(default=None, metadata={"static": True})
 
     __array_ufunc__ = None  # Makes NumPy arrays defer to __radd__.
 
@@ -34,23 +38,42 @@ class TangentUpdate:
 def strict(tx: optax.GradientTransformation) -> Transformation:
     """Makes `optax.apply_updates` raise on `tx`'s updates. `rgeo.apply_updates` takes them.
 
-    Put it outermost. The state is `tx`'s own.
+    It also makes `rgeo.apply_updates` raise if it is told that a leaf is flat, where `tx` had it on
+    a manifold. Put it outermost. The state is `tx`'s own.
     """
     inner = optax.with_extra_args_support(tx)
 
     def update(
         updates: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, optax.OptState]:
-        updates, state = inner.update(updates, state, params, **extra)
+        names: dict[Path, str | None] = {}
+        with observing(names.__setitem__):
+            updates, state = inner.update(updates, state, params, **extra)
         updates = unguard(updates)
         guarded = {
-            path: TangentUpdate(u, show(path))
+            path: TangentUpdate(u, show(path), names.get(path))
             for path, u in by_path(updates).items()
             if not is_absent(u)
         }
         return replace(updates, guarded), state
 
     return Transformation(inner.init, update)
+
+
+def require_same_geometry(updates: PyTree, leaves: dict[Path, Leaf]) -> None:
+    for path, u in by_path(updates, TangentUpdate).items():
+        is_tangent = isinstance(u, TangentUpdate) and u.made_for
+        if is_tangent and path in leaves and not curved_name(leaves[path].manifold):
+            raise ValueError(
+                f"The update for leaf {show(path)} is a tangent vector of {u.made_for}, but these "
+                "manifolds would simply add it. Pass the manifolds that the optimiser was given."
+            )
+
+
+def announce_additive(paths: Iterable[Path]) -> None:
+    """Tells `strict` that these leaves' updates are for adding."""
+    for path in paths:
+        announce(path, None)
 
 
 def unguard(updates: PyTree) -> PyTree:

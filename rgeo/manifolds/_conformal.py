@@ -14,10 +14,10 @@ from jax.typing import DTypeLike
 
 from rgeo._numerics import ranges, series
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import keep_where, length, measure, shorten, shrinking
+from rgeo._numerics.guards import keep_where, measure, shorten, shrinking
 from rgeo._numerics.sums import ROW, combine, dot, fused_sums, row_sums
 from rgeo.manifolds._gyrospace import MARGIN, Gyrospace, Stretch, edge_gap, gyrate
-from rgeo.manifolds.base import Shape, as_residual
+from rgeo.manifolds.base import Shape
 
 
 class Pair(NamedTuple):
@@ -66,9 +66,11 @@ class Conformal(Gyrospace):
 
     def residual(self, x: Array) -> Array:
         """0 inside. An edge is infinitely far away, so from there on it is √c|x| ≥ 1."""
-        outside = self._square(x) >= 1
-        beyond = jnp.maximum(1, length(x, ROW) / self._radius(x))
-        return as_residual(x, jnp.where(outside, beyond, 0), self.point_axes)
+        square = self._square(x)
+        reach2 = jnp.where(self._c(x) > 0, square, dot(x, x, ROW) / self._radius(x) ** 2)
+        return jnp.where(
+            reach2 < 1, 0, jnp.where(jnp.isnan(reach2), jnp.inf, jnp.sqrt(jnp.maximum(reach2, 1)))
+        )
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         return jnp.zeros(shape, dtype)
@@ -130,11 +132,8 @@ class Conformal(Gyrospace):
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         info = jnp.finfo(dtype)
-        return shorten(
-            x,
-            jnp.minimum(self._radius(x), min(float(info.max), ranges.safe_to_square(x)))
-            * (1 - 2 * float(info.eps)),
-        )
+        radius = jnp.minimum(self._radius(x), min(float(info.max), ranges.safe_to_square(x)))
+        return shorten(x, radius * (1 - 5 / 8 * float(info.eps)))  # Rounding adds half a spacing.
 
     def to_frame(self, x: Array, u: Array) -> Array:
         return u * (2 / self._gap(x))

@@ -34,7 +34,7 @@ def einstein_midpoint(c: Array, cosh: Array, sinh: Array, weights: Array) -> tup
     height, mean = jnp.where(is_empty, 1, total[..., :1]), total[..., 1:]
     reach2 = c * dot(mean, mean, ROW)
     far = reach2 > height**2 * (1 - MOST_CANCELLED)
-    is_large = is_worth_a_product(*weights.shape, sinh.shape[-1])
+    is_large = is_worth_a_product(grid.batch, grid.n, sinh.shape[1], sinh.shape[2])
 
     def far_size2() -> Array:
         root, reach = jnp.sqrt(jnp.where(c > 0, c, 1)), jnp.sqrt(jnp.where(far, reach2, 1))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -61,6 +61,24 @@ class Orthonormal(Manifold):
 
     def _geodesic(self, x: Array, u: Array) -> Array:
         return matmul(rotate(x, u), exp_skew(-skew(matmul(adjoint(x), u))))
+
+
+@jax.custom_jvp
+def squared_length_of_log(manifold: Any, x: Array, y: Array) -> Array:
+    """The squared distance. Its derivative is that of one geodesic, even where there are several.
+
+    The manifold has a method `_reverse(x, y, u)`, which gives `log(y, x)` along the geodesic `u`.
+    """
+    u = manifold.log(x, y)
+    return manifold.inner(x, u, u)
+
+
+@squared_length_of_log.defjvp
+def _first_variation(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    (manifold, x, y), (_, dx, dy) = primals, tangents
+    u = manifold.log(x, y)
+    pulls = manifold.inner(x, u, dx) + manifold.inner(y, manifold._reverse(x, y, u), dy)
+    return manifold.inner(x, u, u), -2 * pulls
 
 
 def is_wide(x: Array) -> bool:

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import keep_if_zero
+from rgeo._numerics import ranges
+from rgeo._numerics.dtypes import epsilon, least_positive
+from rgeo._numerics.guards import keep_if_zero, largest, rescaling
 from rgeo._numerics.linalg import MATRIX, adjoint, from_diagonal, identity_like, matmul, solve
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._square import SquareDomain
@@ -31,7 +32,13 @@ class Birkhoff(SquareDomain):
 
     def project(self, x: Array) -> Array:
         """Rescales rows and columns, after raising entries that are not positive."""
-        return _balance(x, rounds=200)
+        size = largest(x, MATRIX)
+        x = jnp.where(x <= 0, epsilon(x) * jnp.where(size > 0, size, 1), x)
+        # The result does not depend on the scale of a row or a column.
+        for axis in MATRIX[::-1]:
+            x = x * rescaling(x, (axis,))
+            x = x / largest(x, (axis,))
+        return _balanced(make_positive(x, MATRIX))
 
     def residual(self, x: Array) -> Array:
         errors = jnp.maximum(jnp.abs(_row_sums(x) - 1), jnp.abs(_column_sums(x) - 1))
@@ -45,16 +52,7 @@ class Birkhoff(SquareDomain):
         return jnp.full(shape, 1 / shape[-1], dtype)
 
     def project_tangent(self, x: Array, u: Array) -> Array:
-        """Subtracts x ∘ (a 1ᵀ + 1 bᵀ), with `a` and `b` such that every sum is 0."""
-        shares, size = x / _row_sums(x), x.shape[-1]
-        u = u - shares * _row_sums(u)
-        # What is left for b is a Laplacian system. Its diagonal, summed from the other
-        # entries, does not cancel near a permutation; the ridge covers a graph in pieces.
-        links = matmul(adjoint(shares), x) * (1 - identity_like(x))
-        degrees = links.sum(-1) * (1 + 4 * epsilon(x)) + epsilon(x) ** 2
-        laplacian = from_diagonal(degrees) - links + degrees.mean(-1)[..., None, None] / size
-        b = adjoint(solve(laplacian, adjoint(_column_sums(u))))
-        return u - x * (b - _row_sums(shares * b))
+        return _tangent_part(x, u)
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         return dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX)
@@ -68,14 +66,14 @@ class Birkhoff(SquareDomain):
         root = (
             jnp.sqrt(start) + self.to_frame(start, limit_length(self, start, u, 1 / epsilon(x))) / 2
         )
-        return keep_if_zero(u, x, _balance(root**2, rounds=4), MATRIX)
+        return keep_if_zero(u, x, _finish(_sinkhorn(make_positive(root**2, MATRIX), 4)), MATRIX)
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """Along the straight line, as there is no `log`."""
         return fraction * (self.origin(x.shape, x.dtype) - x)
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
-        return jnp.maximum(x, float(jnp.finfo(dtype).tiny))
+        return jnp.maximum(x, least_positive(dtype))
 
     def to_frame(self, x: Array, u: Array) -> Array:
         return u / jnp.sqrt(x)
@@ -95,18 +93,69 @@ def _column_sums(x: Array) -> Array:
     return x.sum(-2, keepdims=True)
 
 
-def _balance(x: Array, rounds: int) -> Array:
-    """Sinkhorn's iteration, then a correction that lands however far that has come.
+def _tangent_part(x: Array, u: Array) -> Array:
+    """Subtracts x ∘ (a 1ᵀ + 1 bᵀ), with `a` and `b` such that every sum is 0."""
+    shares = x / _row_sums(x)
+    u = u - shares * _row_sums(u)
+    b = _solve_laplacian(x, _column_sums(u))
+    return u - x * (b - _row_sums(shares * b))
 
-    The correction scales down the rows that are over, and shares out what is then missing.
-    Altschuler, Weed and Rigollet (2017).
-    """
 
-    def sinkhorn(x: Array, _: None) -> tuple[Array, None]:
+def _solve_laplacian(x: Array, excess: Array) -> Array:
+    """The logarithmic scales of the columns that change their sums so, while the rows' stay."""
+    # The diagonal, summed from the other entries, does not cancel near a permutation. The ridge
+    # covers a graph in pieces.
+    links = matmul(adjoint(x / _row_sums(x)), x) * (1 - identity_like(x))
+    degrees = links.sum(-1) * (1 + 4 * epsilon(x)) + epsilon(x) ** 2
+    laplacian = from_diagonal(degrees) - links + degrees.mean(-1)[..., None, None] / x.shape[-1]
+    return adjoint(solve(laplacian, adjoint(excess)))
+
+
+def _sinkhorn(x: Array, rounds: int) -> Array:
+    def one_round(x: Array, _: None) -> tuple[Array, None]:
         x = x / _row_sums(x)
         return x / _column_sums(x), None
 
-    x = lax.scan(sinkhorn, make_positive(x, MATRIX), length=rounds)[0]
+    return lax.scan(one_round, x, length=rounds)[0]
+
+
+@jax.custom_jvp
+def _balanced(x: Array) -> Array:
+    """Newton's method, because Sinkhorn's iteration crawls where some entries are tiny."""
+    enough = epsilon(x) * (2 + x.shape[-1] ** 0.5)
+
+    def excess(x: Array) -> Array:
+        return _column_sums(x / _row_sums(x)) - 1
+
+    def is_off(x: Array) -> Array:
+        return largest(excess(x), MATRIX) > enough
+
+    def improve(state: tuple[Array, int]) -> tuple[Array, int]:
+        x = state[0] / _row_sums(state[0])
+        errors = excess(x)
+        # An error that is only rounding would be blown up where a column has weak links.
+        b = -_solve_laplacian(x, jnp.where(abs(errors) > 2 * epsilon(x), errors, 0))
+        span = jnp.max(b, -1, keepdims=True) - jnp.min(b, -1, keepdims=True)
+        # This damping makes every step a descent. Bach, "Self-concordant analysis" (2010).
+        b = (b - b.mean(-1, keepdims=True)) * jnp.where(span > 0, jnp.log1p(span) / span, 0)
+        y = _sinkhorn(jnp.maximum(x * jnp.exp(b), 1 / ranges.safe_to_factorize(x)), 2)
+        return jnp.where(is_off(state[0]), y, state[0]), state[1] + 1
+
+    most = 200 + 20 * x.shape[-1]
+    start = _sinkhorn(x, 16), 0
+    x = lax.while_loop(lambda s: jnp.any(is_off(s[0])) & (s[1] < most), improve, start)[0]
+    return jnp.where(is_off(x), jnp.nan, _finish(jnp.maximum(x, 1 / ranges.safe_to_factorize(x))))
+
+
+_balanced.defjvps(lambda change, y, x: _tangent_part(y, y * (change / x)))
+
+
+def _finish(x: Array) -> Array:
+    """Lands a matrix whose columns sum to 1, however far its rows are from that.
+
+    It scales down the rows that are over, and shares out what is then missing. Altschuler, Weed and
+    Rigollet (2017).
+    """
     y = x / jnp.maximum(1, _row_sums(x))
     rows, columns = (jnp.maximum(0, 1 - sums(y)) for sums in (_row_sums, _column_sums))
     total = _column_sums(rows)

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics import ranges
 from rgeo._numerics.definite import gram_factor, is_definite
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import cap_entries, direction, keep_if_zero, length
+from rgeo._numerics.guards import cap_entries, direction, keep_if_zero, largest, length
 from rgeo._numerics.linalg import MATRIX, adjoint, matmul
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import Axes, dot
@@ -91,9 +91,10 @@ class FixedRank(Manifold):
         )
 
     def residual(self, x: Array) -> Array:
-        """1 where a factor's columns are dependent, else 0."""
+        """1 where a factor's columns are dependent or its entries too large to use, else 0."""
         left, right = (_is_independent(factor, 1) for factor in self.unpack(x))
-        return as_residual(x, (~(left & right)).astype(x.dtype), self.point_axes)
+        in_range = largest(x, MATRIX) <= 2 * ranges.largest_factor(x)
+        return as_residual(x, (~(left & right & in_range)).astype(x.dtype), self.point_axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Normal factors, whose product has entries of variance 1."""

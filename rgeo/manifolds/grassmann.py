@@ -8,7 +8,7 @@ from jax import Array
 from rgeo._numerics.linalg import adjoint, identity_like, matmul, solve
 from rgeo._numerics.matrix_functions import atan
 from rgeo._numerics.polar import gram, mix, polar
-from rgeo.manifolds._orthonormal import Orthonormal, is_wide, rotate
+from rgeo.manifolds._orthonormal import Orthonormal, is_wide, rotate, squared_length_of_log
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,6 +38,12 @@ class Grassmann(Orthonormal):
         tangent, alignment = self._half_tangent(x, y)
         moved = u - matmul(x + matmul(y, alignment), matmul(adjoint(tangent), u))
         return self.project_tangent(y, matmul(moved, adjoint(alignment)))
+
+    def squared_dist(self, x: Array, y: Array) -> Array:
+        return squared_length_of_log(self, x, y)
+
+    def _reverse(self, x: Array, y: Array, u: Array) -> Array:
+        return -self.parallel_transport(x, y, u)
 
     def _geodesic(self, x: Array, u: Array) -> Array:
         return rotate(x, u)

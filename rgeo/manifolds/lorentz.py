@@ -14,7 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from rgeo._numerics import ranges, series
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import asinh_sqrt, cap_entries, keep_if_zero, keep_where, length
+from rgeo._numerics.guards import asinh_sqrt, cap_entries, keep_if_zero, keep_where, shorten
 from rgeo._numerics.minkowski import excess, space_dot, space_part, space_sums, with_time
 from rgeo._numerics.sums import ROW, combine, dot, fence, fused_sums, row_sums
 from rgeo.manifolds._gyrospace import Gyrospace, Stretch, gyrate, require_hyperbolic
@@ -55,13 +55,16 @@ class Lorentz(Gyrospace):
             )
 
     def project(self, x: Array) -> Array:
-        space = cap_entries(space_part(x), ranges.largest_coordinate(x), ROW)
+        space = shorten(space_part(x), ranges.largest_coordinate(x))
         return with_time(self._time(space), space)
 
     def residual(self, x: Array) -> Array:
-        """The error in time, relative to the right time."""
-        time = jnp.hypot(self._radius(x), length(space_part(x), ROW))
-        return as_residual(x, jnp.abs(x[..., :1] - time) / time, self.point_axes)
+        """The error in time, relative to the right time; 1 or more if that is too large to use."""
+        time = self._time(x)
+        error = jnp.abs(x[..., :1] - time) / time + (
+            time > 4 * ranges.largest_coordinate(x)
+        ).astype(x.dtype)
+        return as_residual(x, error, ROW)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         return self.project(jnp.zeros(shape, dtype))
@@ -118,11 +121,17 @@ class Lorentz(Gyrospace):
         return shrink * series.sinh_over(shrink**2 * sinh2) * inward
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
-        return self.project(cap_entries(x, float(jnp.finfo(dtype).max) / 2, ROW))
+        return self.project(cap_entries(x, float(jnp.finfo(dtype).max), ROW))
 
     def to_frame(self, x: Array, u: Array) -> Array:
         """Parallel transport to the origin."""
-        return space_part(u - combine((u[..., :1] / (self._time(x) + self._radius(x)), x)))
+        time, radius = self._time(x), self._radius(x)
+        frame = u - combine((u[..., :1] / (time + radius), x))
+        # Far beyond where the dtype resolves a step, that is all rounding, and its square would
+        # overflow. The radial part, which follows from the time, then stands for the whole.
+        noise = jnp.where(32 * epsilon(x) * time > radius, 32 * epsilon(x), 0) * jnp.abs(u)
+        radial = radius * (u[..., :1] / time) / time * x
+        return space_part(keep_where(jnp.abs(frame) < noise, radial, frame))
 
     def from_frame(self, x: Array, coordinates: Array) -> Array:
         radius = self._radius(x)

@@ -1,6 +1,7 @@
 """Positive numbers."""
 
 import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rgeo._numerics import ranges
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, least_positive
 from rgeo._numerics.guards import keep_if_zero
 from rgeo._numerics.sums import Axes
 from rgeo.manifolds.base import Manifold, Shape, as_residual
@@ -35,7 +36,7 @@ class Positive(Manifold):
 
     def project(self, x: Array) -> Array:
         """There is no nearest positive number to the others, which become one rounding."""
-        return jnp.where(x <= 0, epsilon(x), x)
+        return jnp.where((x <= 0) & jnp.isfinite(x), epsilon(x), x)
 
     def residual(self, x: Array) -> Array:
         return as_residual(x, jnp.where(x > 0, 0, 1 - x), self.point_axes)
@@ -60,11 +61,12 @@ class Positive(Manifold):
         return x * (x * ehvp + u * egrad)
 
     def exp(self, x: Array, u: Array) -> Array:
-        start, most = self.project(x), jnp.log(ranges.safe_to_scale(x))
-        y = start * jnp.exp(jnp.clip(u / start, -most, most))
-        return keep_if_zero(
-            u, x, jnp.clip(y, (1 / ranges.safe_to_scale(x)), ranges.safe_to_scale(x)), ()
-        )
+        start, most = self.project(x), ranges.safe_to_scale(x)
+        y = start * jnp.exp(jnp.clip(u / start, -math.log(most), math.log(most)))
+        # A point that is out of the usual range already goes no farther out.
+        low, high = jnp.minimum(1 / most, start), jnp.maximum(most, start)
+        y = jnp.where(y < low, low, jnp.where(y > high, high, y))
+        return keep_if_zero(u, x, jnp.where(jnp.isfinite(u) & jnp.isfinite(x), y, jnp.nan), ())
 
     def retract(self, x: Array, u: Array) -> Array:
         return self.exp(x, u)
@@ -79,7 +81,7 @@ class Positive(Manifold):
         return _log_ratio(x, y) ** 2
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
-        return jnp.clip(x, float(jnp.finfo(dtype).tiny), float(jnp.finfo(dtype).max))
+        return jnp.clip(x, least_positive(dtype), float(jnp.finfo(dtype).max))
 
     def to_frame(self, x: Array, u: Array) -> Array:
         return u / x

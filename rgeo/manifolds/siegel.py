@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from rgeo._numerics import lapack, series
-from rgeo._numerics.definite import is_definite
+from rgeo._numerics.definite import is_usable
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import cap_entries
 from rgeo._numerics.linalg import (
@@ -63,7 +63,9 @@ class Siegel(SquareDomain):
         super().validate(shape, dtype)
 
     def residual(self, x: Array) -> Array:
-        return as_residual(x, asymmetry(x) + ~is_definite(self._height(x)), self.point_axes)
+        return as_residual(
+            x, asymmetry(x) + jnp.where(is_usable(self._height(x), 3 / 4), 0, 1), self.point_axes
+        )
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Points about 1 from the origin."""

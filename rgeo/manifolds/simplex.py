@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rgeo._numerics import ranges
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, least_positive
 from rgeo._numerics.guards import largest, rescaling
 from rgeo._numerics.sums import Axes
 from rgeo.manifolds._pullback import Pullback
@@ -52,7 +52,7 @@ class Simplex(Pullback):
         return u - x * u.sum(-1, keepdims=True)
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
-        return jnp.maximum(x, float(jnp.finfo(dtype).tiny))
+        return jnp.maximum(x, least_positive(dtype))
 
     @property
     def _model(self) -> Manifold:

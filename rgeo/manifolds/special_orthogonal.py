@@ -14,7 +14,7 @@ from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, 
 from rgeo._numerics.matrix_functions import atan, exp_skew
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import dot
-from rgeo.manifolds._orthonormal import Orthonormal
+from rgeo.manifolds._orthonormal import Orthonormal, squared_length_of_log
 from rgeo.manifolds._shapes import require_square
 from rgeo.manifolds.base import Shape
 
@@ -56,6 +56,12 @@ class SpecialOrthogonal(Orthonormal):
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
         half = _half(matmul(adjoint(x), y))
         return matmul(y, adjoint(half), skew(matmul(adjoint(x), u)), half)
+
+    def squared_dist(self, x: Array, y: Array) -> Array:
+        return squared_length_of_log(self, x, y)
+
+    def _reverse(self, x: Array, y: Array, u: Array) -> Array:
+        return -matmul(y, adjoint(x), u)
 
     def _geodesic(self, x: Array, u: Array) -> Array:
         return matmul(x, exp_skew(skew(matmul(adjoint(x), u))))

@@ -13,17 +13,18 @@ from rgeo._leaves.membership import is_member
 from rgeo._leaves.paths import PyTree, by_path
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add, select
+from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import is_plain_zero, require, require_count, require_positive
 from rgeo._transforms.state import check_buffers
 from rgeo.mcmc._kernel import (
     Info,
     Kernel,
     LogDensity,
-    begin,
     draw_velocity,
     drift,
     evaluate,
     require_flow,
+    starter,
 )
 
 _LARGEST_ENERGY_ERROR = 1000
@@ -111,13 +112,14 @@ def hmc(
     require_positive(step_size=step_size)
     require_count(1, num_steps=num_steps)
     require("jitter", jitter, lambda j: (j >= 0) & (j <= 1), "a number in [0, 1]")
+    begin = starter(logdensity, manifolds)
 
     def init(position: PyTree, *args: Any) -> HMCState:
-        space, value, grad = begin(logdensity, position, manifolds, *args)
+        space, value, grad = begin(position, *args)
         count, one = jnp.zeros((), jnp.int32), jnp.ones((), space.dtype)
         return HMCState(space.tree(space.start), value, space.mirror(grad), count, one)
 
-    @jax.jit
+    @on_arrays
     def step(key: Array, state: HMCState, *args: Any) -> tuple[HMCState, Info]:
         space = Space(state.position, manifolds)
         points = dict(zip(space.leaves, space.start, strict=True))

@@ -12,6 +12,7 @@ from rgeo._leaves.membership import check, is_member
 from rgeo._leaves.paths import PyTree, show
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.space import Arrays, Space, scale
+from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import is_traced
 from rgeo.manifolds._derived import has
 
@@ -64,31 +65,41 @@ def evaluate(space: Space, logdensity: LogDensity, x: Arrays, *batch: Any) -> tu
     return value, space.each("gradient", x, [jnp.conj(part) for part in egrad])
 
 
-def begin(
-    logdensity: LogDensity, position: PyTree, manifolds: Manifolds, *batch: Any
-) -> tuple[Space, Array, Arrays]:
-    """Evaluates a start, and refuses a bad one. If that is traced, its density becomes NaN."""
-    check(position, manifolds)
-    _require_arguments(logdensity, position, *batch)
-    space = Space(position, manifolds)
+def starter(
+    logdensity: LogDensity, manifolds: Manifolds
+) -> Callable[..., tuple[Space, Array, Arrays]]:
+    """Gives a function of `(position, *batch)` that evaluates a start, and refuses a bad one.
 
-    @jax.jit
-    def first(x: Arrays) -> tuple[Array, Arrays, Array]:
-        value, grad = evaluate(space, logdensity, x, *batch)
+    If that is traced, its density becomes NaN.
+    """
+
+    @on_arrays
+    def first(position: PyTree, *batch: Any) -> tuple[Array, Arrays, Array]:
+        space = Space(position, manifolds)
+        value, grad = evaluate(space, logdensity, space.start, *batch)
         finite = jnp.stack([jnp.all(jnp.isfinite(part)) for part in grad])
         return jnp.where(is_member(position, manifolds), value, jnp.nan), grad, finite
 
-    value, grad, finite = first(space.start)
-    if not is_traced(value):
-        if not jnp.isfinite(value):
-            raise ValueError(f"The log density at the start is {value}. Start where it is finite.")
-        for path, fine in zip(space.leaves, finite.tolist(), strict=True):
-            if not fine:
-                raise ValueError(
-                    f"At the start, the log density's gradient in leaf {show(path)} is not finite. "
-                    "Start where it is."
-                )
-    return space, jnp.where(jnp.all(finite), value, jnp.nan), grad
+    def begin(position: PyTree, *batch: Any) -> tuple[Space, Array, Arrays]:
+        check(position, manifolds)
+        _require_arguments(logdensity, position, *batch)
+        space, (value, grad, finite) = Space(position, manifolds), first(position, *batch)
+        if not is_traced(value):
+            _require_finite(space, value, finite)
+        return space, jnp.where(jnp.all(finite), value, jnp.nan), grad
+
+    return begin
+
+
+def _require_finite(space: Space, value: Array, finite: Array) -> None:
+    if not jnp.isfinite(value):
+        raise ValueError(f"The log density at the start is {value}. Start where it is finite.")
+    for path, fine in zip(space.leaves, finite.tolist(), strict=True):
+        if not fine:
+            raise ValueError(
+                f"At the start, the log density's gradient in leaf {show(path)} is not finite. "
+                "Start where it is."
+            )
 
 
 def draw_velocity(key: Array, space: Space, x: Arrays) -> Arrays:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,6 +11,7 @@ from rgeo._leaves.membership import is_member
 from rgeo._leaves.paths import PyTree, by_path
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add, scale, select
+from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import require_non_negative, require_positive
 from rgeo._transforms.descent import Rate, rate_at
 from rgeo._transforms.state import check_buffers
@@ -19,11 +19,11 @@ from rgeo.mcmc._kernel import (
     Info,
     Kernel,
     LogDensity,
-    begin,
     draw_velocity,
     drift,
     evaluate,
     require_flow,
+    starter,
 )
 
 # Gives the next point and velocity from a key, the space, the velocity, the gradient and the step.
@@ -131,13 +131,14 @@ def _kernel(
 ) -> Kernel:
     if not callable(step_size):
         require_positive(step_size=step_size)
+    begin = starter(logdensity, manifolds)
 
     def init(position: PyTree, *batch: Any) -> LangevinState:
-        space, value, _ = begin(logdensity, position, manifolds, *batch)
+        space, value, _ = begin(position, *batch)
         velocity = space.mirror(scale(0, space.start)) if has_velocity else None
         return LangevinState(space.tree(space.start), value, velocity, jnp.zeros((), jnp.int32))
 
-    @jax.jit
+    @on_arrays
     def step(key: Array, state: LangevinState, *batch: Any) -> tuple[LangevinState, Info]:
         space, u = Space(state.position, manifolds), []
         if has_velocity:

@@ -1,6 +1,7 @@
 """Running chains."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,22 +12,24 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import PyTree
+from rgeo._leaves.static import hide, reveal
 from rgeo._numerics.arguments import is_traced, require, require_count
 from rgeo._numerics.loops import report
 from rgeo.mcmc._hmc import HMCState
 from rgeo.mcmc._kernel import Kernel
 from rgeo.mcmc._langevin import LangevinState
+from rgeo.mcmc._resume import is_state, resume
 from rgeo.mcmc._run import Run
 from rgeo.mcmc._tuning import start_tuning, tune_step
 
 
 class _Plan(NamedTuple):
-    kernel: Kernel
+    step: Callable[..., Any]
+    minibatch: Callable[[Array], Any] | None
     num_samples: int
     burn_in: int
     thin: int
     tune: bool
-    minibatch: Callable[[Array], Any] | None
     progress: int
 
     def batch(self, key: Array) -> tuple[Any, ...]:
@@ -50,11 +53,13 @@ def sample(
     """Runs a chain, or several side by side.
 
     Each step's randomness comes from `key` and the state's count. So going on from `run.state`
-    with the same key gives exactly the rest of an unbroken run.
+    with the same key gives exactly the rest of an unbroken run. The kernel may have another density
+    than the one that made the state.
 
     Args:
         key: A random key.
-        kernel: From `hmc`, `sgld` or `sghmc`.
+        kernel: From `hmc`, `sgld` or `sghmc`, or your own. Its state then needs the fields
+            `position`, `logdensity` and `count`.
         position: The start, or a state to go on from. For a different start in each chain, pass
             `jax.vmap(kernel.init)(positions)`.
         num_samples: How many samples to keep from each chain.
@@ -72,14 +77,17 @@ def sample(
     require_count(0, burn_in=burn_in, progress=int(progress))
     require("target_acceptance", target_acceptance, lambda p: (p > 0) & (p < 1), "in (0, 1)")
     every = max(1, (burn_in + num_samples * thin) // 10) if progress is True else progress
-    plan = _Plan(kernel, num_samples, burn_in, thin, tune, minibatch, every)
+    plan = _Plan(kernel.step, minibatch, num_samples, burn_in, thin, tune, every)
 
-    resumed = isinstance(position, HMCState | LangevinState)
-    state = position if resumed else kernel.init(position, *plan.batch(key))
+    if is_state(position):
+        state = resume(kernel, position, plan.batch(key))
+    else:
+        state = kernel.init(position, *plan.batch(key))
     _check(plan, state, num_chains)
+    state = hide(state)
     if num_chains is not None and not jnp.ndim(state.count):
         state = jax.tree.map(lambda leaf: lax.broadcast(jnp.asarray(leaf), (num_chains,)), state)
-    return _run(plan, key, state, target_acceptance)
+    return reveal(_compiled(plan)(key, state, target_acceptance))
 
 
 def _check(plan: _Plan, state: HMCState | LangevinState, num_chains: int | None) -> None:
@@ -104,7 +112,19 @@ def _check(plan: _Plan, state: HMCState | LangevinState, num_chains: int | None)
         )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+# By the kernel's step, the minibatch and the rest of the plan. The functions may close over tracers
+# or large arrays, so they are held weakly.
+_COMPILED: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+def _compiled(plan: _Plan) -> Callable[..., Run]:
+    by_batch = _COMPILED.setdefault(plan.step, weakref.WeakKeyDictionary())
+    known = by_batch.setdefault(plan.minibatch or plan.step, {})
+    minibatch = None if plan.minibatch is None else weakref.proxy(plan.minibatch)
+    weak = plan._replace(step=weakref.proxy(plan.step), minibatch=minibatch)
+    return known.setdefault(plan[2:], jax.jit(functools.partial(_run, weak)))
+
+
 def _run(plan: _Plan, key: Array, state: Any, target: ArrayLike) -> Run:
     chain = functools.partial(_chain, plan, target)
     if not state.count.ndim:
@@ -121,7 +141,7 @@ def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
         step_key = batch_key = jax.random.fold_in(key, run.state.count)
         if plan.minibatch is not None:
             step_key, batch_key = jax.random.split(step_key)
-        state, info = plan.kernel.step(step_key, run.state, *plan.batch(batch_key))
+        state, info = hide(plan.step(step_key, reveal(run.state), *plan.batch(batch_key)))
         if plan.tune:
             tuning, state = tune_step(tuning, state, info, i + 1, plan.burn_in, target)
         if plan.progress:
@@ -140,8 +160,8 @@ def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
             put(run.log_probs, state.logdensity),
             put(run.acceptance_probs, run.acceptance_probs[place] + share),
             put(run.divergent, run.divergent[place] | (counted & info.is_divergent)),
-            run.n_rejected + (counted & ~info.is_accepted),
-            run.n_divergent + (counted & info.is_divergent),
+            run.n_rejected + (counted & ~info.is_accepted).astype(count.dtype),
+            run.n_divergent + (counted & info.is_divergent).astype(count.dtype),
             info.step_size,
             state,
         )

@@ -1,5 +1,6 @@
 """Tuning HMC's step size by dual averaging: Hoffman and Gelman, "The No-U-Turn Sampler" (2014)."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ class Tuning(NamedTuple):
 
 def start_tuning(state: HMCState) -> Tuning:
     log_scale = jnp.log(state.step_scale)
-    return Tuning(log_scale + jnp.log(10), jnp.zeros_like(log_scale), log_scale)
+    return Tuning(log_scale + math.log(10), jnp.zeros_like(log_scale), log_scale)
 
 
 def tune_step(
@@ -29,11 +30,12 @@ def tune_step(
 ) -> tuple[Tuning, HMCState]:
     """Adjusts the step after `done` of `total` steps, and settles it after the last."""
     t = done.astype(state.step_scale.dtype)
-    shortfall = tuning.shortfall + (target - info.acceptance_rate - tuning.shortfall) / (t + 10)
+    shortfall = tuning.shortfall + (
+        jnp.asarray(target, t.dtype) - info.acceptance_rate - tuning.shortfall
+    ) / (t + 10)
     # On a compact manifold a flat density accepts any step, and long ones only lose digits.
-    size = jnp.stack(
-        [jnp.max(jnp.abs(x), initial=1) for x in jax.tree.leaves(state.position)]
-    ).max()
+    moving = [x for x in jax.tree.leaves(state.position) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    size = jnp.stack([jnp.max(jnp.abs(x), initial=1).astype(t.dtype) for x in moving]).max()
     longest = jnp.log(size / info.step_size * state.step_scale)
     log_scale = jnp.minimum(tuning.centre - 20 * jnp.sqrt(t) * shortfall, longest + 1).astype(
         t.dtype

@@ -10,6 +10,7 @@ from jax import Array, lax
 from rgeo._leaves.space import Arrays, Space, add, scale, select
 from rgeo._numerics.arguments import require_count
 from rgeo._numerics.guards import safe_reciprocal
+from rgeo._numerics.loops import scan
 from rgeo.solvers._line_search import Step
 from rgeo.solvers._method import Descent
 from rgeo.solvers._objective import Point
@@ -66,10 +67,10 @@ class LBFGS(Descent):
             found = space.inner(start.x, pair.y, r) * safe_reciprocal(pair.cosine)
             return add(r, pair.ratio * weight - found, pair.s), None
 
-        q, weights = lax.scan(newest_first, scale(-1, start.grad), past)
+        q, weights = scan(newest_first, scale(-1, start.grad), past)
         rate = past.ratio[0] * past.cosine[0]
         r = scale(jnp.where(rate > 0, rate, safe_reciprocal(start.grad_norm)), q)
-        r = lax.scan(oldest_first, r, (past, weights), reverse=True)[0]
+        r = scan(oldest_first, r, (past, weights), reverse=True)[0]
         return space.each("project_tangent", start.x, r)
 
     def _remember(

@@ -9,10 +9,11 @@ overflows.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._leaves.space import Arrays, scale, select
+from rgeo._numerics.loops import while_loop
 from rgeo.solvers._objective import Objective, Point
 
 _MOST_TRIALS = 40
@@ -103,7 +104,7 @@ def search(
         jnp.zeros((), jnp.int32),
         ~(fall > 0),
     )
-    last = lax.while_loop(lambda s: ~s.done, try_one, first)
+    last = while_loop(lambda s: ~s.done, try_one, first)
     return last.best, last.trials
 
 

@@ -105,10 +105,15 @@ class Solver:
         self._method = method if isinstance(method, Method) else _METHODS[method]
         self._max_steps, self._gtol, self._step_size = max_steps, gtol, step_size
         self._finest = max(8 * self._space.epsilon, 1e-11)
+        self._start = jax.jit(self._init)
+        self._step = jax.jit(lambda state: when(state.running, self._advance, state))
         self._history, self._progress = history, 10 if progress is True else progress
 
     def init(self) -> SolverState:
         """The state at `x0`."""
+        return self._start()
+
+    def _init(self) -> SolverState:
         space, count = self._space, jnp.zeros((), jnp.int32)
         point = self._objective.evaluate(space.start)
         blank = jnp.full(self._max_steps + 1, jnp.nan, space.dtype) if self._history else None
@@ -131,7 +136,7 @@ class Solver:
 
     def step(self, state: SolverState) -> SolverState:
         """The state after one more step. A state that has stopped stays as it is."""
-        return when(state.running, self._advance, state)
+        return self._step(state)
 
     def result(self, state: SolverState) -> Result:
         """The current point; after a failure, the best one."""
@@ -270,6 +275,6 @@ def minimize(
     solver = Solver(fun, x0, manifolds, method, max_steps, gtol, step_size, args=args, **options)  # type: ignore[arg-type]
 
     def solve() -> SolverState:
-        return lax.while_loop(lambda state: state.running, solver._advance, solver.init())
+        return lax.while_loop(lambda state: state.running, solver._advance, solver._init())
 
     return solver.result(jax.jit(solve)())

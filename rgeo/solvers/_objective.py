@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from rgeo._leaves.assignment import match
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.space import Arrays, Space, flat_inner, scale
+from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.guards import safe_reciprocal
 
 
@@ -45,7 +46,11 @@ class Objective:
         has_aux: bool = False,
     ) -> None:
         self.space, self._fun, self._grad, self._has_aux = space, fun, grad, has_aux
-        self.evaluate = jax.jit(self._evaluate)  # Several loops call it, and it is traced once.
+        self._compiled = jax.jit(self._evaluate)
+
+    def evaluate(self, x: Arrays) -> Point:
+        # Several loops call it, and it is traced once. An eager step would compile it each time.
+        return self._compiled(x) if is_traced(x) else self._evaluate(x)
 
     def point(self, x: Arrays, value: Array, egrad: Arrays, aux: Any = None) -> Point:
         grad = self.space.each("gradient", x, egrad)

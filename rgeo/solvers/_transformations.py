@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -105,9 +104,7 @@ def _transformation(method: Descent, default: Manifolds) -> Transformation:
         objective, egrad = Objective(space, fun), [jnp.conj(g) for g in space.arrays(grads)]
         known = fun(space.tree(space.start)) if value is None else value
         start = objective.point(space.start, known, egrad)
-        move, step = jax.jit(method._descend, static_argnums=0)(
-            objective, start, state.memory, None
-        )
+        move, step = method._descend(objective, start, state.memory, None)
 
         # A gradient that is not finite shows in the update, as it does with any optimiser.
         step = [jnp.where(start.finite, u, jnp.nan) for u in step]

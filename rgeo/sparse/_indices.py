@@ -41,7 +41,11 @@ def coalesce(ids: ArrayLike, row_grads: ArrayLike, num_rows: int) -> tuple[Array
             f"row_grads must hold one row for each id, so its shape must start with {ids.shape}, "
             f"but it is {row_grads.shape}."
         )
+    return _coalesce(ids, row_grads, num_rows)
 
+
+@jax.jit(static_argnums=2)
+def _coalesce(ids: Array, row_grads: Array, num_rows: int) -> tuple[Array, Array]:
     def merge(ids: Array, row_grads: Array) -> tuple[Array, Array]:
         indices, slots = _distinct(ids.ravel(), num_rows)
         return indices, _sum_into(slots, row_grads.reshape(ids.size, *row_grads.shape[ids.ndim :]))
@@ -73,18 +77,22 @@ class Rows(NamedTuple):
     targets: Array
     slots: Array
 
+    @jax.jit
     def take(self, table: Array) -> Array:
         """Padding reads the last row, which is a valid point."""
         return partitioned(_get, table, self.targets)
 
+    @jax.jit
     def last(self, table: Array) -> Array:
         """The table's last row, with its first axis kept."""
         return partitioned(_get, table, jnp.full(1, len(table) - 1))
 
+    @jax.jit
     def put(self, table: ArrayLike, rows: Array) -> Array:
         table = jnp.asarray(table)
         return partitioned(_set, table, self.targets, rows, layout=layout_of(table))
 
+    @jax.jit
     def merge(self, rows: Array) -> Array:
         """Sums repeats into the first of them. The others, and padding, become zero."""
         return partitioned(_sum_into, self.slots, rows)
@@ -95,11 +103,11 @@ class Rows(NamedTuple):
         return self.slots != jnp.arange(len(self.slots))
 
 
+@jax.jit(static_argnums=1)
 def pick(indices: Array, num_rows: int) -> Rows:
     return partitioned(lambda indices: _pick(indices, num_rows), indices)
 
 
-@jax.jit(static_argnums=1)
 def _pick(indices: Array, num_rows: int) -> Rows:
     size = len(indices)
     places, padding = jnp.arange(size, dtype=jnp.int32), indices == num_rows
@@ -114,7 +122,6 @@ def _pick(indices: Array, num_rows: int) -> Rows:
     return Rows(jnp.where(slots == places, indices, num_rows), slots)
 
 
-@jax.jit(static_argnums=1)
 def _distinct(ids: Array, num_rows: int) -> tuple[Array, Array]:
     """The distinct ids in order, and each id's place among them; past the end for padding."""
     size = len(ids)

@@ -16,7 +16,7 @@ from rgeo._transforms import apply
 from rgeo._transforms.leafwise import has_rows
 from rgeo._transforms.padding import PADDING, Padding, without_padding
 from rgeo._transforms.state import is_count, map_mirrors
-from rgeo._transforms.strict import unguard
+from rgeo._transforms.strict import require_same_geometry, unguard
 from rgeo._transforms.walk import Transformation, require_params
 from rgeo.sparse._indices import Rows, as_indices, pick
 
@@ -108,6 +108,7 @@ def apply_updates(
 
     Other rows keep their bits. With `params` donated to `jit`, no table is copied.
     """
+    require_same_geometry(updates, assign(params, manifolds))
     updates = unguard(updates)
     picked = _pick_rows(params, updates, indices)
     for path, leaf in assign(params, manifolds).items():

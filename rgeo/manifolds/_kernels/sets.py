@@ -14,11 +14,11 @@ from jax import Array, lax
 
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.flagged import redo
-from rgeo._numerics.guards import asin_sqrt, asinh_sqrt, direction, safe_sqrt
+from rgeo._numerics.guards import asin_sqrt, asinh_sqrt, direction, rescaling, safe_rsqrt, safe_sqrt
 from rgeo._numerics.minkowski import space_part
 from rgeo._numerics.pairs import MOST_CANCELLED, Grid, Sets, is_worth_a_product
 from rgeo._numerics.sums import ROW, combine, row_sums
-from rgeo.manifolds._conformal import Conformal
+from rgeo.manifolds._conformal import Conformal, held_gap
 from rgeo.manifolds._forms import form
 from rgeo.manifolds._gyrospace import Gyrospace, edge_gap
 from rgeo.manifolds._kernels.sphere import holds_rows
@@ -136,6 +136,8 @@ def _in_ball(space: Gyrospace, x: Array) -> tuple[Array, Array]:
 def _hyperplanes(space: Gyrospace, x: Array, point: Array, normal: Array) -> Array:
     grid = Grid(x.shape[:-1], jnp.broadcast_shapes(point.shape, normal.shape)[:-1])
     if not is_worth_a_product(grid.batch, grid.n, grid.m, x.shape[-1]):
+        if isinstance(space, Conformal):
+            return _hyperplane_in_ball(space, x, point, normal)
         return inspect.unwrap(Gyrospace.hyperplane_dist)(space, x, point, normal)
     x, point, normal = grid.rows(x), grid.columns(point), grid.columns(normal)
     (z, gap_z), (p, gap_p) = _in_ball(space, x), _in_ball(space, point)
@@ -153,6 +155,14 @@ def _hyperplanes(space: Gyrospace, x: Array, point: Array, normal: Array) -> Arr
     close = _sinh_on_hyperboloid if is_lorentz else _sinh_in_ball
     sinh = redo(sinh, sets.squares()[1], close, space._c(x), [x, gap_z], [point, gap_p, unit, bend])
     return grid.restore(space._from_sinh(sinh))
+
+
+def _hyperplane_in_ball(ball: Conformal, x: Array, point: Array, normal: Array) -> Array:
+    c, step, normal = ball._c(x), x - point, normal * rescaling(normal, ROW)
+    terms = x * x, point * point, normal * normal, point * normal, step * normal, step * step
+    xx, pp, nn, lean, along, apart = row_sums(*terms)
+    height = (along - c * lean / held_gap(c * pp) * apart) * safe_rsqrt(nn)
+    return ball._from_sinh(2 * height / edge_gap(c * xx))
 
 
 def _sinh_in_ball(

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics.definite import is_definite, make_definite, stretch
-from rgeo._numerics.guards import cap_entries, largest
+from rgeo._numerics.definite import is_usable, keep_definite, make_definite, stretch
+from rgeo._numerics.guards import largest
 from rgeo._numerics.linalg import MATRIX, cholesky_pair, identity_like, symmetric
 from rgeo._numerics.matrix_functions import exp_symmetric
 from rgeo.manifolds._square import SquareDomain
@@ -28,8 +28,8 @@ class Cone(SquareDomain):
         return make_definite(x)
 
     def residual(self, x: Array) -> Array:
-        """The relative asymmetry, plus 1 for a matrix that is not positive definite."""
-        return as_residual(x, asymmetry(x) + ~is_definite(x), self.point_axes)
+        """The relative asymmetry, plus 1 for a matrix that is not definite by a few roundings."""
+        return as_residual(x, asymmetry(x) + jnp.where(is_usable(x, 3 / 4), 0, 1), self.point_axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Exponentials of symmetric Gaussian matrices with eigenvalues in about (-1, 1)."""
@@ -48,9 +48,7 @@ class Cone(SquareDomain):
         return self._end_step(x, u, y)
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
-        info = jnp.finfo(dtype)
-        x = cap_entries(x, float(info.max) / 2, MATRIX) + float(info.tiny) * identity_like(x)
-        return make_definite(x, float(info.eps))
+        return keep_definite(x, dtype)
 
 
 def asymmetry(x: Array) -> Array:

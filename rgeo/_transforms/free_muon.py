@@ -1,0 +1,80 @@
+"""optax's Muon, for the leaves that are not orthonormal."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jax.typing import ArrayLike
+
+from rgeo._leaves.paths import PyTree, by_path, is_absent, replace, show
+from rgeo._leaves.patterns import Rule, choose, flatten
+from rgeo._numerics.arguments import is_traced
+from rgeo._transforms.descent import Rate
+from rgeo._transforms.walk import Transformation
+
+# The axes of a matrix's inputs, and those of its outputs.
+MatrixAxes = tuple[int | tuple[int, ...], int | tuple[int, ...]]
+
+
+def free_muon(
+    rate: Rate, beta: ArrayLike, nesterov: bool, axes: MatrixAxes | Mapping[Any, Any] | None
+) -> Transformation:
+    rules = None if axes is None else tuple(map(_checked, flatten(axes)))
+    settings = rate if callable(rate) else None, nesterov, rules
+    numbers = None if callable(rate) else rate, beta
+
+    def update(grads: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any) -> Any:
+        run = _update if is_traced((grads, numbers)) else _compiled_update
+        return run(settings, numbers, grads, state, params)
+
+    return Transformation(_build(settings, numbers).init, update)
+
+
+def _update(settings: Any, numbers: Any, *args: Any) -> Any:
+    return _build(settings, numbers).update(*args)
+
+
+# Outside jit, optax's loop would be compiled anew in every step.
+_compiled_update = jax.jit(_update, static_argnums=0)
+
+
+def _build(settings: Any, numbers: Any) -> optax.GradientTransformation:
+    (schedule, nesterov, rules), (rate, beta) = settings, numbers
+    axes = None if rules is None else functools.partial(_dimension_numbers, rules)
+    return optax.contrib.muon(
+        schedule or rate, beta=beta, nesterov=nesterov, muon_weight_dimension_numbers=axes
+    )
+
+
+def _checked(rule: Rule) -> Rule:
+    sides = (
+        [np.atleast_1d(side) for side in rule.value] if isinstance(rule.value, tuple | list) else []
+    )
+    if len(sides) != 2 or any(side.dtype.kind != "i" or side.ndim != 1 for side in sides):
+        raise ValueError(
+            "matrix_axes must be a pair of input and output axes, such as (-2, -1), or a dict from "
+            f"path patterns to such pairs, but it has {rule.value!r}."
+        )
+    return Rule(rule.pattern, tuple(tuple(side.tolist()) for side in sides))
+
+
+def _dimension_numbers(rules: tuple[Rule, ...], tree: PyTree) -> PyTree:
+    leaves, found = by_path(tree), {}
+    chosen = choose(list(rules), leaves)
+    for path, leaf in leaves.items():
+        if is_absent(leaf):
+            continue
+        sides = (
+            chosen.get(path, ((0,), (1,)) if leaf.ndim == 2 else None) if leaf.ndim > 1 else None
+        )
+        axes = [axis for side in sides or () for axis in side]
+        if len({axis % leaf.ndim for axis in axes if -leaf.ndim <= axis < leaf.ndim}) < len(axes):
+            raise ValueError(
+                f"Leaf {show(path)} has the shape {leaf.shape}, which lacks the distinct axes "
+                f"{sides}. Give it a pattern of its own in matrix_axes."
+            )
+        found[path] = sides and optax.contrib.MuonDimensionNumbers(*sides)
+    return replace(tree, found, keep_boxes=True)

@@ -1,0 +1,51 @@
+"""Going on from a state that another call made, perhaps under other arguments."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rgeo._leaves.static import hide, on_arrays
+from rgeo._numerics.dtypes import epsilon
+from rgeo.mcmc._hmc import HMCState
+from rgeo.mcmc._kernel import Kernel
+
+
+def is_state(value: Any) -> bool:
+    return all(hasattr(value, field) for field in ("position", "logdensity", "count"))
+
+
+def resume(kernel: Kernel, state: Any, batch: tuple[Any, ...]) -> Any:
+    """The state, checked against this kernel, and with this kernel's density."""
+
+    def init(position: Any) -> Any:
+        return kernel.init(position, *batch)
+
+    fresh = (on_arrays(init, jax.vmap) if jnp.ndim(state.count) else init)(state.position)
+    if len({jax.tree.structure(hide(s)) for s in (fresh, state)}) > 1:
+        raise ValueError(
+            f"This {type(state).__name__} is from another kind of kernel, and lacks the fields of "
+            f"this one's {type(fresh).__name__}. Pass state.position to start from where it is."
+        )
+    if not isinstance(state, HMCState):
+        return state
+    held, found = ((s.logdensity, s.logdensity_grad) for s in (state, fresh))
+    value, grad = _unless_same(state.count, held, found)
+    return state._replace(logdensity=value, logdensity_grad=grad)
+
+
+@jax.jit
+def _unless_same(count: Array, held: Any, found: Any) -> Any:
+    """What differs only by rounding is kept, so that an unchanged run goes on bit for bit."""
+    rounding = epsilon(held[0])
+    same = jnp.abs(held[0] - found[0]) <= rounding**0.5 + 16 * rounding * jnp.abs(held[0])
+
+    def choose(old: Array, new: Array) -> Array:
+        axes = tuple(range(count.ndim, old.ndim))
+        change, size = (
+            jnp.max(jnp.abs(a), axes, keepdims=True, initial=0) for a in (new - old, new)
+        )
+        return jnp.where(change <= epsilon(old) ** 0.5 * size, old, new)
+
+    return jnp.where(same, held[0], found[0]), jax.tree.map(choose, held[1], found[1])
