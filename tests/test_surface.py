@@ -30,7 +30,7 @@ def test_the_public_signatures_are_the_pinned_ones():
 
 def test_imports_point_one_way_and_stay_among_the_runtime_dependencies():
     depth = {name: i for i, layer in enumerate(LAYERS) for name in layer}
-    outside = sys.stdlib_module_names | {"jax", "numpy", "optax"}
+    outside = sys.stdlib_module_names | {"jax", "jaxlib", "numpy", "optax"}
     for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py"}:
         own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
         for node in ast.parse(path.read_text()).body:
@@ -71,6 +71,12 @@ def test_no_code_outside_manifolds_touches_a_manifolds_private_members():
                 assert node.attr not in private, (path, node.lineno)
             elif isinstance(node, ast.Constant):
                 assert node.value not in private, (path, node.lineno)
+
+
+def test_every_factorization_goes_through_the_module_that_keeps_it_from_deadlocking():
+    for path in set(SOURCE.rglob("*.py")) - {SOURCE / "_numerics" / "lapack.py"}:
+        code = re.sub(r">>> .*", "", path.read_text())
+        assert not re.search(r"(jnp|lax|jax\.scipy)\.linalg\.\w+\(", code), path
 
 
 def test_public_classes_show_their_source():

@@ -50,6 +50,14 @@ class Wild(rgeo.Sphere):
         return -fraction * self.log(x, self.origin(x.shape, x.dtype))
 
 
+class Careless(rgeo.Sphere):
+    def squared_dist(self, x, y):  # Its gradient vanishes at the antipode.
+        return jnp.sum(self.log(x, y) ** 2, -1)
+
+    def project(self, x):
+        return super().project(jnp.nan_to_num(x))
+
+
 class Unbent(rgeo.Manifold):
     """A sphere without exp."""
 
@@ -74,6 +82,7 @@ class Unbent(rgeo.Manifold):
         (Flat(), "hessian matches finite differences"),
         (Wild(), "(?s)random_tangent has variance 1.*flow gives exp's velocity.*heads for the"),
         (Unbent(), "hessian is the one that the metric gives"),
+        (Careless(), "(?s)length 2 dist.*project does not hide"),
         (Kinked(), "dist has gradient 0 at equal points"),
     ],
     ids=lambda value: type(value).__name__,

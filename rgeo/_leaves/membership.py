@@ -12,7 +12,7 @@ from rgeo._leaves.assignment import Leaf, assign
 from rgeo._leaves.paths import Path, PyTree, replace, show
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import is_traced, require_non_negative
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, mixing_dtypes
 from rgeo.manifolds._shapes import axes_of, has_boundary
 
 
@@ -27,6 +27,7 @@ def project(params: PyTree, manifolds: Manifolds) -> PyTree:
     return replace(params, {path: manifold.project(x) for path, (manifold, x) in leaves.items()})
 
 
+@mixing_dtypes()
 def residual(params: PyTree, manifolds: Manifolds) -> Array:
     """The worst residual of any point in the tree, as a scalar. Works under `jit`."""
     worst = [_worst(leaf) for leaf in assign(params, manifolds).values()]

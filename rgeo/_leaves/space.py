@@ -5,14 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._leaves.assignment import assign, describe
 from rgeo._leaves.paths import PyTree, by_path, is_absent, mirror, replace
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.dtypes import epsilon, widen, working_dtype
-from rgeo._numerics.guards import largest, safe_reciprocal
+from rgeo._numerics.dtypes import common_dtype, epsilon, widen, working_dtype
+from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.sums import real_product
 from rgeo.manifolds._moves import take_step
 from rgeo.manifolds._shapes import rounded
@@ -38,7 +38,7 @@ class Space:
                 "cast arrays to a dtype such as float32."
             )
         self.start = [widen(x) for _, x in self.leaves.values()]
-        self.dtype = functools.reduce(jnp.promote_types, {x.real.dtype for x in self.start})
+        self.dtype = jnp.finfo(common_dtype(*self.start)).dtype
         self.epsilon = max(map(epsilon, self.start))
 
     def arrays(self, tree: PyTree) -> Arrays:
@@ -83,7 +83,9 @@ class Space:
 
     def norm(self, x: Arrays, u: Arrays) -> Array:
         """The length of `u`, even where its square is out of range."""
-        sizes = (largest(part.ravel(), (0,))[0] for part in u)
+        sizes = (
+            jnp.max(jnp.abs(lax.stop_gradient(part)), initial=0).astype(self.dtype) for part in u
+        )
         size = functools.reduce(jnp.maximum, sizes)
         unit = scale(safe_reciprocal(size), u)
         return size * jnp.sqrt(self.inner(x, unit, unit))
@@ -96,7 +98,7 @@ class Space:
 
 
 def scale(factor: ArrayLike, u: Arrays) -> Arrays:
-    return [jnp.asarray(factor, jnp.finfo(part.dtype).dtype) * part for part in u]
+    return [jnp.asarray(factor).astype(part.dtype) * part for part in u]
 
 
 def add(u: Arrays, factor: ArrayLike, v: Arrays) -> Arrays:
@@ -105,7 +107,9 @@ def add(u: Arrays, factor: ArrayLike, v: Arrays) -> Arrays:
 
 
 def total(numbers: Arrays) -> Array:
-    return functools.reduce(jnp.add, map(jnp.sum, numbers))
+    return functools.reduce(
+        jnp.add, (jnp.sum(part).astype(common_dtype(*numbers)) for part in numbers)
+    )
 
 
 def flat_inner(u: Arrays, v: Arrays) -> Array:

@@ -19,6 +19,7 @@ from rgeo._numerics.linalg import (
     symmetric,
     weigh,
 )
+from rgeo._numerics.loops import while_loop
 from rgeo._numerics.matrix_functions import Spectrum, log_from, spectrum
 from rgeo._numerics.sums import dot
 
@@ -65,9 +66,7 @@ def keep_definite(a: Array, dtype: DTypeLike) -> Array:
         return share, fails(share)
 
     none = jnp.zeros_like(held[..., :1, :1])
-    return raised(
-        a, lax.while_loop(lambda state: jnp.any(state[1]), double, (none, fails(none)))[0]
-    )
+    return raised(a, while_loop(lambda state: jnp.any(state[1]), double, (none, fails(none)))[0])
 
 
 def _margin(a: Array, rounding: float) -> float:

@@ -1,11 +1,23 @@
 """The precision that things are computed in."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
+
+
+@contextlib.contextmanager
+def mixing_dtypes() -> Iterator[None]:
+    """A context, or a decorator, for rgeo's own arithmetic under strict dtype promotion.
+
+    That mixes real and complex numbers on purpose, and sets its results' dtypes itself.
+    """
+    with jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def working_dtype(dtype: DTypeLike) -> jnp.dtype:
@@ -24,7 +36,7 @@ def epsilon(x: Array) -> float:
 
 def common_dtype(*arrays: Array) -> jnp.dtype:
     """The dtype that holds them all, whatever the promotion mode."""
-    with jax.numpy_dtype_promotion("standard"):
+    with mixing_dtypes():
         return functools.reduce(jnp.promote_types, (array.dtype for array in arrays))
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rgeo._numerics import lapack
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, mixing_dtypes
 from rgeo._numerics.guards import largest
 
 MATRIX = (-2, -1)
@@ -76,6 +76,7 @@ def cholesky(a: Array) -> Array:
 
 
 @cholesky.defjvp
+@mixing_dtypes()
 def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     factor, inverse = cholesky_pair(*primals)
     change = matmul(inverse, symmetric(*tangents), adjoint(inverse))

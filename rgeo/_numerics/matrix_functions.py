@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from rgeo._numerics import lapack, ranges, series
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, mixing_dtypes
 from rgeo._numerics.guards import largest, safe_reciprocal
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -24,6 +24,7 @@ from rgeo._numerics.linalg import (
     solve_diagonalised,
     weigh,
 )
+from rgeo._numerics.loops import repeat
 
 
 class Spectrum(NamedTuple):
@@ -51,6 +52,7 @@ def exp_from(s: Array, known: Spectrum) -> Array:
 
 
 @exp_from.defjvp
+@mixing_dtypes()
 def _exp_jvp(
     primals: tuple[Array, Spectrum], tangents: tuple[Array, Spectrum]
 ) -> tuple[Array, Array]:
@@ -68,6 +70,7 @@ def log_from(a: Array, known: Spectrum) -> Array:
 
 
 @log_from.defjvp
+@mixing_dtypes()
 def _log_jvp(
     primals: tuple[Array, Spectrum], tangents: tuple[Array, Spectrum]
 ) -> tuple[Array, Array]:
@@ -88,6 +91,7 @@ def _exp_slopes(known: Spectrum) -> Array:
     return jnp.exp((a + b) / 2) * series.sinh_over(((a - b) / 2) ** 2)
 
 
+@mixing_dtypes()
 def smooth_exp(a: Array) -> Array:
     """The exponential of any square matrix by products alone, to take derivatives from."""
     eye, most = identity_like(a), jnp.finfo(a.dtype).nmant // 2 + 4
@@ -127,12 +131,13 @@ def quick_exp(a: Array, bound: Array) -> Array:
     )
 
     def square(n: Array, result: Array) -> Array:
-        return jnp.where(n < squarings, matmul(result, result), result)
+        return jnp.where(n.astype(squarings.dtype) < squarings, matmul(result, result), result)
 
-    return lax.fori_loop(0, jnp.max(squarings, initial=0).astype(jnp.int32), square, result)
+    return repeat(jnp.max(squarings, initial=0).astype(jnp.int32), square, result)
 
 
 @jax.custom_jvp
+@mixing_dtypes()
 def exp_skew(a: Array) -> Array:
     """The exponential of a skew matrix, orthogonal however large the matrix is."""
     angles, vectors = lapack.eigh(1j * a)
@@ -166,6 +171,7 @@ def of_gram(f: Callable[[Array], Array], b: Array) -> Array:
 
 
 @of_gram.defjvp
+@mixing_dtypes()
 def _of_gram_jvp(
     f: Callable[[Array], Array], primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
@@ -191,6 +197,7 @@ def _gram_spectrum(b: Array) -> tuple[Array, Array]:
 
 
 @_gram_spectrum.defjvp
+@mixing_dtypes()
 def _gram_spectrum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
     squares, vectors = _gram_spectrum(*primals)
     half = matmul(adjoint(vectors), *tangents, adjoint(*primals), vectors)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rgeo._numerics import lapack
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, mixing_dtypes
 from rgeo._numerics.guards import rescaling
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -17,6 +17,7 @@ from rgeo._numerics.linalg import (
     solve_lyapunov,
     symmetric,
 )
+from rgeo._numerics.loops import while_loop
 from rgeo._numerics.sums import real_product
 
 # Small singular values grow by half in each round, so this covers any float64 matrix.
@@ -70,7 +71,7 @@ def converge(a: Array) -> tuple[Array, Array]:
         a = polish(*state[:2])
         return a, defect(a), state[2] + 1
 
-    return lax.while_loop(unfinished, one_round, start)[:2]
+    return while_loop(unfinished, one_round, start)[:2]
 
 
 def polar(a: Array, *, proper: bool = False) -> Array:
@@ -94,6 +95,7 @@ def as_polar_of(a: Array, factor: Array) -> Array:
 
 
 @as_polar_of.defjvp
+@mixing_dtypes()
 def _as_polar_of_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
-from jax.sharding import AbstractMesh, AxisType, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 Result = TypeVar("Result")
 # For each axis of an array, the mesh axes that it is split over.
@@ -19,7 +20,7 @@ Layout = tuple[Any, ...]
 
 def partitioned(f: Callable[..., Result], *args: Any, layout: Layout = ()) -> Result:
     """`f(*args)`. On an explicit mesh, the leading axes of each result get `layout`."""
-    mesh = _mesh_of(args)
+    mesh = mesh_of(args)
     if not mesh.explicit_axes:
         return f(*args)
     automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
@@ -44,11 +45,38 @@ def layout_of(*arrays: Array) -> Layout:
     return tuple(layout)
 
 
+def varying(kind: Any) -> frozenset[str]:
+    """The axes of a `shard_map` over which an array of this type may differ."""
+    return kind.manual_axis_type.varying
+
+
+def with_type(x: Array, kind: Any, mesh: AbstractMesh, axes: frozenset[str] = frozenset()) -> Array:
+    """`x`, sharded as this type says, and varying over its axes and these too."""
+    x = jnp.asarray(x)
+    if lacking := (varying(kind) | axes) - varying(jax.typeof(x)):
+        x = jax.lax.pcast(x, tuple(lacking), to="varying")
+    return (
+        jax.sharding.reshard(x, NamedSharding(mesh, kind.sharding.spec))
+        if mesh.explicit_axes
+        else x
+    )
+
+
+def split_alike(tree: Result, like: Array) -> Result:
+    """The tree, with each first axis split as `like`'s is, as `vmap` needs on a mesh."""
+    mesh, (first,) = mesh_of(like), layout_of(like)[:1]
+
+    def split(x: Array) -> Array:
+        return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(first, *layout_of(x)[1:])))
+
+    return jax.tree.map(split, tree) if mesh.explicit_axes else tree
+
+
 def _names(*entries: Any) -> set[str]:
     return set(jax.tree.leaves(entries))
 
 
-def _mesh_of(args: Any) -> AbstractMesh:
+def mesh_of(args: Any) -> AbstractMesh:
     arrays = (leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, Array))
     meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(a).sharding.mesh for a in arrays)]
     return next((mesh for mesh in meshes if not mesh.empty), meshes[0])

@@ -8,13 +8,14 @@ least squares, on square matrices alone. Each round gives a tangent vector and a
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import direction, safe_reciprocal, safe_sqrt
 from rgeo._numerics.linalg import MATRIX, adjoint, compose, matmul, skew, weigh
+from rgeo._numerics.loops import while_loop
 from rgeo._numerics.sums import dot
 
 # Going half as far again as least squares says takes fewer rounds.
@@ -57,9 +58,7 @@ def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> 
         return _Round(dual, spin, stretch, jnp.where(done, last.gap, gap), last.number + 1)
 
     start = _Round(k, k, k, jnp.full(k.shape[:-2], jnp.inf, k.real.dtype), jnp.zeros((), int))
-    end = lax.while_loop(
-        lambda r: jnp.any(r.gap > tolerance) & (r.number < max_steps), improve, start
-    )
+    end = while_loop(lambda r: jnp.any(r.gap > tolerance) & (r.number < max_steps), improve, start)
     u = matmul(c, end.stretch)
     u = u + matmul(x, end.spin - matmul(adjoint(x), u))
     return u * _fit(matmul(adjoint(u), u))

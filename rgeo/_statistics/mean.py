@@ -13,9 +13,10 @@ from jax.typing import ArrayLike
 from rgeo._numerics.arguments import require
 from rgeo._numerics.dtypes import epsilon, widen
 from rgeo._numerics.guards import length, safe_reciprocal
+from rgeo._numerics.loops import scan, while_loop
 from rgeo._numerics.sharding import partitioned
 from rgeo.manifolds._shapes import as_inexact, axes_of, rounded
-from rgeo.manifolds._weights import checked_weights, normalized, weighted_set
+from rgeo.manifolds._weights import checked_weights, set_axis, weighted_set
 from rgeo.manifolds.base import Manifold
 
 # Halving the step this many times without a gain means that only rounding is left.
@@ -52,10 +53,9 @@ def frechet_mean(
 @jax.jit(static_argnums=3)
 def _frechet_mean(manifold: Manifold, points: Array, weights: Array, max_steps: int) -> Array:
     def run(manifold: Manifold, given: Array, weights: Array) -> Array:
-        weights, is_empty = normalized(weights)
-        points, weights, axis = weighted_set(manifold, widen(given), weights)
+        points, weights, is_empty = weighted_set(manifold, widen(given), weights)
+        axis = set_axis(manifold, points.shape)
         found = _mean(axis, max_steps, _Problem(manifold, points, weights))
-        is_empty = jnp.broadcast_to(is_empty, (*weights.shape[:-1], 1))
         found = jnp.where(jnp.expand_dims(is_empty, axes_of(manifold, found.shape)), jnp.nan, found)
         return rounded(manifold, jnp.squeeze(found, axis), given.dtype)
 
@@ -111,7 +111,7 @@ def _start(axis: int, problem: _Problem) -> Array:
 
     first = lax.slice_in_dim(points, 0, 1, axis=axis), jnp.full_like(weights[..., :1], jnp.inf)
     quantiles = (jnp.arange(_STARTS, dtype=weights.dtype) + 1 / 2) / _STARTS
-    x, value = lax.scan(try_one, first, quantiles)[0]
+    x, value = scan(try_one, first, quantiles)[0]
     # Symmetric data would otherwise hold the descent on a saddle.
     aside = m.project_tangent(x, problem.pattern(1))
     return m.exp(x, problem.times(value / 64 * safe_reciprocal(m.norm(x, aside)), aside))
@@ -165,7 +165,7 @@ def _mean(axis: int, max_steps: int, problem: _Problem) -> Array:
     pull, value = problem.pull(axis, x)
     counts = jnp.zeros_like(value, int), jnp.zeros((), int)
     start = _Search(x, pull, m.norm(x, pull), value, jnp.ones_like(value), *counts)
-    end = lax.while_loop(lambda s: jnp.any(unsettled(s)) & (s.steps < max_steps), step, start)
+    end = while_loop(lambda s: jnp.any(unsettled(s)) & (s.steps < max_steps), step, start)
     return jnp.where(spread(unsettled(end) | ~jnp.isfinite(end.value)), jnp.nan, end.x)
 
 
@@ -228,5 +228,5 @@ def _conjugate_gradients(
         heading = rest + (inner(rest, rest) * safe_reciprocal(size)).astype(b.dtype) * heading
         return u + share * state[2], rest, heading, steps + 1
 
-    u, rest, _, _ = lax.while_loop(unfinished, step, (jnp.zeros_like(b), b, b, 0))
+    u, rest, _, _ = while_loop(unfinished, step, (jnp.zeros_like(b), b, b, 0))
     return jnp.where(inner(rest, rest) > epsilon(b) * inner(b, b), jnp.nan, u)

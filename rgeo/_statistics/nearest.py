@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._numerics.arguments import require_count
+from rgeo._numerics.loops import repeat
 from rgeo._numerics.sharding import partitioned
 from rgeo._statistics.pairwise import pairwise_dist, two_sets
 from rgeo.manifolds._shapes import as_inexact, batch_axes
@@ -91,7 +92,9 @@ def _search(manifold: Manifold, queries: Array, points: Array, axis: int, k: int
         return values, jnp.where(places < k, kept, start + places - k)
 
     like = jax.eval_shape(closeness, 0)
-    # Built from both sets, so that under shard_map it varies as they do.
-    zero = sum(jnp.zeros_like(a, like.dtype, (*like.shape[:-1], k)) for a in (queries, points))
-    first = zero - jnp.inf, jnp.zeros_like(zero, jnp.int32)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(-(-total // size)), merge, first)[1]
+    shape = (*like.shape[:-1], k)
+    return repeat(
+        -(-total // size),
+        merge,
+        (jnp.full(shape, -jnp.inf, like.dtype), jnp.zeros(shape, jnp.int32)),
+    )[1]

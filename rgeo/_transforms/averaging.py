@@ -18,6 +18,7 @@ from rgeo._numerics.arguments import (
     require_non_negative,
     with_real_numbers,
 )
+from rgeo._numerics.dtypes import mixing_dtypes
 from rgeo._transforms.buffers import no_steps, power
 from rgeo._transforms.leafwise import State, leafwise
 from rgeo._transforms.padding import PADDING
@@ -148,6 +149,7 @@ def averaged_params(state: optax.OptState, params: PyTree, manifolds: Manifolds)
     return replace(params, averages)
 
 
+@mixing_dtypes()
 def _read(manifold: Manifold, state: ExponentialAverageState | WindowAverageState) -> Array:
     if isinstance(state, ExponentialAverageState):
         return jnp.copy(state.average)  # It must outlive a donated state.

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, show, show_all
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.arguments import is_plain_zero, require_non_negative, with_real_numbers
+from rgeo._numerics.dtypes import mixing_dtypes
 from rgeo._transforms.buffers import no_steps
 from rgeo._transforms.descent import Rate, rate_at, require_rate
 from rgeo._transforms.walk import Transformation, Walk
@@ -99,6 +100,7 @@ def geodesic_decay(
     return Transformation(lambda params: GeodesicDecayState(no_steps()), update)
 
 
+@mixing_dtypes()
 def _add(
     term: Callable[[Manifold, Array], Array],
     updates: PyTree,

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import PyTree, by_path, is_absent, replace
 from rgeo._numerics.arguments import require_non_negative
+from rgeo._numerics.dtypes import mixing_dtypes
 from rgeo._transforms.walk import Transformation
 
 Rate: TypeAlias = ArrayLike | optax.Schedule
@@ -39,7 +40,8 @@ def chain(*links: optax.GradientTransformation) -> Transformation:
     def update(
         grads: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, optax.OptState]:
-        updates, state = whole.update(grads, state, params, **extra)
+        with mixing_dtypes():
+            updates, state = whole.update(grads, state, params, **extra)
         given = by_path(grads)
         rounded = {
             path: like_gradient(u, given[path])

@@ -12,7 +12,7 @@ from rgeo._leaves.paths import PyTree, by_path, mirror
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics import series
 from rgeo._numerics.arguments import require, require_positive, with_real_numbers
-from rgeo._numerics.dtypes import widen
+from rgeo._numerics.dtypes import mixing_dtypes, widen
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.norms import total_length
 from rgeo._transforms.padding import with_stand_ins
@@ -49,12 +49,14 @@ def scale_by_dog(
     require_positive(initial_distance=initial_distance)
     require("curvature", curvature, lambda k: k <= 0, "0 or less (0 on a sphere)")
 
+    @mixing_dtypes()
     def init(params: PyTree) -> ScaleByDogState:
         start = {path: jnp.copy(widen(x)) for path, (_, x) in assign(params, manifolds).items()}
         dtypes = {x.real.dtype for x in start.values()}
         dtype = functools.reduce(jnp.promote_types, dtypes, jnp.dtype("float32"))
         return ScaleByDogState(mirror(params, start), jnp.zeros((), dtype), jnp.zeros((), dtype))
 
+    @mixing_dtypes()
     def update(
         updates: PyTree, state: ScaleByDogState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, ScaleByDogState]:

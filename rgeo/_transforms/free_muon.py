@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from rgeo._leaves.paths import PyTree, by_path, is_absent, replace, show
 from rgeo._leaves.patterns import Rule, choose, flatten
 from rgeo._numerics.arguments import is_traced
+from rgeo._numerics.sharding import mesh_of, partitioned, with_type
 from rgeo._transforms.descent import Rate
 from rgeo._transforms.walk import Transformation
 
@@ -33,8 +34,17 @@ def free_muon(
     return Transformation(_build(settings, numbers).init, update)
 
 
-def _update(settings: Any, numbers: Any, *args: Any) -> Any:
-    return _build(settings, numbers).update(*args)
+def _update(settings: Any, numbers: Any, grads: PyTree, state: Any, params: PyTree) -> Any:
+    found = partitioned(
+        lambda numbers, *args: _build(settings, numbers).update(*args),
+        numbers,
+        grads,
+        state,
+        params,
+    )
+    return jax.tree.map(
+        lambda new, old: with_type(new, jax.typeof(old), mesh_of(grads)), found, (grads, state)
+    )
 
 
 # Outside jit, optax's loop would be compiled anew in every step.

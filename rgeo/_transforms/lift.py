@@ -14,7 +14,7 @@ from rgeo._leaves.membership import check
 from rgeo._leaves.observing import announce, observing
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, mirror, replace, show
 from rgeo._leaves.patterns import Manifolds, parse
-from rgeo._numerics.dtypes import widen
+from rgeo._numerics.dtypes import mixing_dtypes, widen
 from rgeo._transforms.descent import like_gradient
 from rgeo._transforms.state import map_mirrors, require_fit
 from rgeo._transforms.walk import Transformation, Walk
@@ -103,6 +103,7 @@ def require_optimizer(owner: str, tx: Any) -> Transformation:
     return optax.with_extra_args_support(tx)
 
 
+@mixing_dtypes()
 def update_present(
     tx: Transformation,
     grads: dict[Path, Array],

@@ -9,7 +9,7 @@ from rgeo._leaves.assignment import Leaf, assign, match
 from rgeo._leaves.paths import Path, PyTree, replace
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.stacking import map_stacked
-from rgeo._numerics.dtypes import widen
+from rgeo._numerics.dtypes import mixing_dtypes, widen
 from rgeo._transforms.padding import with_stand_ins, without_padding
 
 Transformation: TypeAlias = optax.GradientTransformationExtraArgs
@@ -40,7 +40,8 @@ class Walk:
         for path, u in trees[0].items():
             manifold, x = self.leaves[path].manifold, widen(self.leaves[path].x)
             calls[path] = manifold, x, u.astype(x.dtype), *(tree[path] for tree in trees[1:])
-        found = map_stacked(rule, calls)
+        with mixing_dtypes():
+            found = map_stacked(rule, calls)
         pairs = {path: result for path, result in found.items() if isinstance(result, tuple)}
         arrays = without_padding(found | {path: pairs[path][0] for path in pairs}, self._extra)
         return arrays | {path: (arrays[path], pair[1]) for path, pair in pairs.items()}

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics.dtypes import common_dtype, working_dtype
+from rgeo._numerics.dtypes import common_dtype, mixing_dtypes, working_dtype
 from rgeo._numerics.sharding import Layout, layout_of, partitioned
 from rgeo.manifolds._forms import SIMPLER, form_for
 from rgeo.manifolds._operations import (
@@ -143,9 +143,13 @@ def _evaluate(operation: Operation, formula: Formula, manifold: Shaped, args: Se
         return value.astype(kept)
 
     def run(manifold: Shaped, arrays: dict[int, Any]) -> Any:
-        given = (arg for _, arg in sorted((arrays | settings).items()))
-        alike = map(functools.partial(prepare, manifold), operation.arguments, given)
-        with jax.default_matmul_precision("highest"):
+        given = [arg for _, arg in sorted((arrays | settings).items())]
+        alike = list(map(functools.partial(prepare, manifold), operation.arguments, given))
+        if operation.arguments[:2] == (POINT, VECTOR) and given[1].dtype != working_dtype(
+            given[1].dtype
+        ):
+            alike[1] = manifold._keep_tangent(alike[0], alike[1], given[1].dtype)
+        with jax.default_matmul_precision("highest"), mixing_dtypes():
             value = formula(manifold, *alike)
         if isinstance(operation.result, tuple):
             pairs = zip(operation.result, value, strict=True)
@@ -175,7 +179,7 @@ def _constructor(method: Formula) -> Formula:
     def make(
         shape: Shape, dtype: jnp.dtype, manifold: Shaped, *key: Array, **options: Any
     ) -> Array:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), mixing_dtypes():
             x = method(manifold, *key, shape, working_dtype(dtype), **options)
         return rounded(manifold, x, dtype)
 

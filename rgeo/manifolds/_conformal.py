@@ -100,12 +100,12 @@ class Conformal(Gyrospace):
         pair = self._pair(-x, v, 1 / series.cosh(jnp.where(half2 < 0, 0, half2)) ** 2)
         # No geodesic starts outside, and from there the step is added.
         y = x + combine(
-            (jnp.where(square < 1, gap / pair.denominator, 0), self._advance(x, v, pair))
+            (jnp.where(square < 1, gap / pair.denominator, 0), self._displacement(x, v, pair))
         )
         y = jnp.where(square < 1, y, x + u)
         return keep_where(size.is_zero, x, self.project(y))
 
-    def _advance(self, x: Array, v: Array, pair: Pair) -> Array:
+    def _displacement(self, x: Array, v: Array, pair: Pair) -> Array:
         """v + c|v|² x, which points from x to x ⊕ v."""
         return v + combine((pair.square_y, x))
 

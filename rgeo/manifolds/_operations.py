@@ -75,6 +75,7 @@ OPERATIONS = _table(
     Operation("project", (POINT,), POINT),
     Operation("residual", (POINT,), WORST),
     Operation("_keep_inside", (POINT, STATIC), POINT),
+    Operation("_keep_tangent", (POINT, VECTOR, STATIC), VECTOR),
     Operation("project_tangent", (POINT, VECTOR), VECTOR),
     Operation("random_tangent", (KEY, POINT), VECTOR, power=-1),
     Operation("inner", (POINT, VECTOR, VECTOR), SUM, power=2),

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from rgeo._numerics import lapack, polar
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, mixing_dtypes
 from rgeo._numerics.guards import cap_entries, keep_if_zero
 from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, symmetric
 from rgeo._numerics.matrix_functions import exp_skew, smooth_exp
@@ -74,6 +74,7 @@ def squared_length_of_log(manifold: Any, x: Array, y: Array) -> Array:
 
 
 @squared_length_of_log.defjvp
+@mixing_dtypes()
 def _first_variation(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     (manifold, x, y), (_, dx, dy) = primals, tangents
     u = manifold.log(x, y)
@@ -106,6 +107,7 @@ def rotate(x: Array, u: Array) -> Array:
 
 
 @rotate.defjvp
+@mixing_dtypes()
 def _rotate_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     # That basis has no derivative where u lacks full rank. This form needs none, but
     # loses accuracy on long steps. Edelman, Arias and Smith (1998).

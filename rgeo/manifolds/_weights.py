@@ -38,29 +38,24 @@ def checked_weights(manifold: Manifold, points: Array, weights: ArrayLike | None
     return weights
 
 
-def normalized(weights: Array) -> tuple[Array, Array]:
-    """Weights that sum to 1, and which sets had none. Those get equal ones, to keep NaN out."""
-    total = weights.sum(-1, keepdims=True)
-    is_empty = total == 0
-    return jnp.where(
-        is_empty, 1 / weights.shape[-1], weights / jnp.where(is_empty, 1, total)
-    ), is_empty
-
-
-def weighted_set(manifold: Manifold, points: Array, weights: Array) -> tuple[Array, Array, int]:
-    """Points and weights with the same batch axes, and the set's axis."""
+def weighted_set(manifold: Manifold, points: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Points and normalised weights with the same batch axes, and which sets have no weight."""
     batch = tuple(points.shape[axis] for axis in batch_axes(manifold, points.shape))
     weights = jnp.broadcast_to(weights, jnp.broadcast_shapes(weights.shape, batch))
     points = raise_rank(manifold, points, points.ndim + weights.ndim - len(batch))
-    spread = jnp.expand_dims(weights, manifold._axes(points.shape))
-    points = jnp.broadcast_to(points, jnp.broadcast_shapes(points.shape, spread.shape))
-    # Padding has no weight, and need not be a point.
-    axes, axis = manifold._axes(points.shape), set_axis(manifold, points.shape)
-    padding = jnp.expand_dims((weights == 0) & (manifold.residual(points) >= 1 / 2), axes)
-    return jnp.where(padding, heaviest(manifold, points, weights, axis), points), weights, axis
-
-
-def heaviest(manifold: Manifold, points: Array, weights: Array, axis: int) -> Array:
-    """Each set's first point of the greatest weight, with the set's axis kept."""
-    place = jnp.expand_dims(jnp.argmax(weights, -1, keepdims=True), manifold._axes(points.shape))
-    return jnp.take_along_axis(points, place, axis)
+    axes = manifold._axes(points.shape)
+    points = jnp.broadcast_to(
+        points, jnp.broadcast_shapes(points.shape, jnp.expand_dims(weights, axes).shape)
+    )
+    # Padding has no weight, and need not be a point. A real one stands in for it.
+    is_point, total = manifold.residual(points) < 1 / 2, weights.sum(-1, keepdims=True)
+    is_empty = total == 0
+    place = jnp.argmax(
+        jnp.where(is_empty, is_point.astype(weights.dtype), weights), -1, keepdims=True
+    )
+    stand_in = jnp.take_along_axis(
+        points, jnp.expand_dims(place, axes), set_axis(manifold, points.shape)
+    )
+    padding = jnp.expand_dims(is_empty | ((weights == 0) & ~is_point), axes)
+    weights = jnp.where(is_empty, 1 / weights.shape[-1], weights / jnp.where(is_empty, 1, total))
+    return jnp.where(padding, stand_in, points), weights, is_empty

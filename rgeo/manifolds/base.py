@@ -89,6 +89,10 @@ class Manifold(Value):
         """Moves `x` far enough from any boundary that rounding to `dtype` cannot cross it."""
         return x
 
+    def _keep_tangent(self, x: Array, u: Array, dtype: DTypeLike) -> Array:
+        """Mends a tangent vector that was rounded to `dtype`, where that matters."""
+        return u
+
     @property
     def _name(self) -> str:
         return type(self).__name__

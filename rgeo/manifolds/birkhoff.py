@@ -11,6 +11,7 @@ from rgeo._numerics import ranges
 from rgeo._numerics.dtypes import epsilon, least_positive
 from rgeo._numerics.guards import keep_if_zero, largest, rescaling
 from rgeo._numerics.linalg import MATRIX, adjoint, from_diagonal, identity_like, matmul, solve
+from rgeo._numerics.loops import while_loop
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._square import SquareDomain
 from rgeo.manifolds.base import Shape, as_residual, limit_length
@@ -143,7 +144,7 @@ def _balanced(x: Array) -> Array:
 
     most = 200 + 20 * x.shape[-1]
     start = _sinkhorn(x, 16), 0
-    x = lax.while_loop(lambda s: jnp.any(is_off(s[0])) & (s[1] < most), improve, start)[0]
+    x = while_loop(lambda s: jnp.any(is_off(s[0])) & (s[1] < most), improve, start)[0]
     return jnp.where(is_off(x), jnp.nan, _finish(jnp.maximum(x, 1 / ranges.safe_to_factorize(x))))
 
 

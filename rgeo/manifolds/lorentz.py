@@ -123,6 +123,11 @@ class Lorentz(Gyrospace):
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         return self.project(cap_entries(x, float(jnp.finfo(dtype).max), ROW))
 
+    def _keep_tangent(self, x: Array, u: Array, dtype: DTypeLike) -> Array:
+        """Projecting would multiply the rounding in `u`'s time by the square of `x`'s."""
+        is_rounding = self._normal_part(x, u, float(jnp.finfo(dtype).eps))[0] == 0
+        return jnp.where(is_rounding, self._tangent(x, u), u)
+
     def to_frame(self, x: Array, u: Array) -> Array:
         """Parallel transport to the origin."""
         time, radius = self._time(x), self._radius(x)
@@ -154,14 +159,14 @@ class Lorentz(Gyrospace):
         """The tangent vector with `u`'s space part."""
         return with_time(space_dot(combine((1 / self._time(x), x)), u), u)
 
-    def _normal_part(self, x: Array, u: Array) -> tuple[Array, Array]:
+    def _normal_part(self, x: Array, u: Array, rounding: float = 0) -> tuple[Array, Array]:
         """⟨x, u⟩ / t, and the sum of `u`'s magnitudes.
 
         A product that is only rounding counts as 0, because far out it would swamp `u`.
         """
-        terms = x * with_time(-u[..., :1], u) * (1 / self._time(x))
+        terms = with_time(-u[..., :1], x * u * (1 / self._time(x)))
         product, noise, size = fused_sums((terms, jnp.abs(terms), jnp.abs(u)), ROW)
-        lost = jnp.abs(product) <= 16 * epsilon(x) * noise
+        lost = jnp.abs(product) <= max(rounding, 16 * epsilon(x)) * noise
         return keep_where(lost, jnp.zeros_like(product), product), lax.stop_gradient(size)
 
     def _sharp_frame(self, x: Array, u: Array) -> Array:

@@ -78,8 +78,8 @@ class Stereographic(Conformal):
     def _asinh_over(self, z: Array, cosh2: Array) -> Array:
         return series.signed_asinh_over(z, cosh2)
 
-    def _advance(self, x: Array, v: Array, pair: Pair) -> Array:
-        return jnp.where(pair.weight == 1, super()._advance(x, v, pair), pair.step)
+    def _displacement(self, x: Array, v: Array, pair: Pair) -> Array:
+        return jnp.where(pair.weight == 1, super()._displacement(x, v, pair), pair.step)
 
     def _pair(self, x: Array, y: Array, gap_y: Array | None = None) -> Pair:
         """Near the antipode, the vector y - c|y|² x holds what would otherwise cancel."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._leaves.membership import is_member
@@ -15,6 +15,7 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add, select
 from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import is_plain_zero, require, require_count, require_positive
+from rgeo._numerics.loops import repeat
 from rgeo._transforms.state import check_buffers
 from rgeo.mcmc._kernel import (
     Info,
@@ -74,9 +75,7 @@ def leapfrog(
         value, grad = density(x)
         return Phase(x, add(u, step_size, grad), value, grad)
 
-    end = lax.fori_loop(
-        0, num_steps, step, start._replace(u=add(start.u, step_size / 2, start.grad))
-    )
+    end = repeat(num_steps, step, start._replace(u=add(start.u, step_size / 2, start.grad)))
     return end._replace(u=add(end.u, -step_size / 2, end.grad))
 
 
@@ -126,7 +125,9 @@ def hmc(
         check_buffers("logdensity_grad", by_path(state.logdensity_grad), points, space.leaves)
         velocity_key, choice_key = jax.random.split(key)
         chance, share = jax.random.uniform(choice_key, (2,), space.dtype)
-        spread = jnp.minimum(jnp.ceil(jitter * num_steps), num_steps - 1)
+        spread = jnp.minimum(
+            jnp.ceil(jitter * (most := jnp.asarray(num_steps, space.dtype))), most - 1
+        )
         length = num_steps + (jnp.floor(share * (2 * spread + 1)) - spread).astype(jnp.int32)
         size = (state.step_scale * step_size).astype(space.dtype)
 

@@ -14,7 +14,8 @@ from jax.typing import ArrayLike
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.static import hide, reveal
 from rgeo._numerics.arguments import is_traced, require, require_count
-from rgeo._numerics.loops import report
+from rgeo._numerics.loops import repeat, report
+from rgeo._numerics.sharding import split_alike
 from rgeo.mcmc._hmc import HMCState
 from rgeo.mcmc._kernel import Kernel
 from rgeo.mcmc._langevin import LangevinState
@@ -129,7 +130,8 @@ def _run(plan: _Plan, key: Array, state: Any, target: ArrayLike) -> Run:
     chain = functools.partial(_chain, plan, target)
     if not state.count.ndim:
         return chain(key, state)
-    return jax.vmap(chain)(jax.random.split(key, len(state.count)), state)
+    keys = jax.random.split(key, len(state.count))
+    return jax.vmap(chain)(*split_alike((keys, state), state.logdensity))
 
 
 def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
@@ -176,4 +178,4 @@ def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
         Run(positions, zeros, zeros, zeros > 0, count, count, value, state),
         start_tuning(state) if plan.tune else None,
     )
-    return lax.fori_loop(0, total, advance, start)[0]
+    return repeat(total, advance, start)[0]

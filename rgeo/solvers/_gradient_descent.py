@@ -47,7 +47,7 @@ class Nesterov(Method):
         self, objective: Objective, start: Point, memory: _Momentum, step_size: ArrayLike | None
     ) -> Move:
         space, k = objective.space, memory.k
-        coast = scale((k - 1) / (k + 2).astype(space.dtype), memory.last_move)
+        coast = scale((k - 1).astype(space.dtype) / (k + 2).astype(space.dtype), memory.last_move)
         ahead = when(k > 1, lambda p: objective.evaluate(space.retract(p.x, coast)), start)
         coast = space.transport(start.x, ahead.x, coast)
         # Coasting into a region without values is undone.
@@ -72,4 +72,4 @@ class Nesterov(Method):
             space.transport(ahead.x, step.end.x, move),
             jnp.where(fall > 0, step.length / fall, 0),
         )
-        return Move(step.end, kept, failed & (k == 1), evals + (k > 1))
+        return Move(step.end, kept, failed & (k == 1), evals + (k > 1).astype(jnp.int32))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._leaves.membership import check, is_member
@@ -13,7 +13,7 @@ from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space, add, scale, select
 from rgeo._numerics.arguments import require_count, require_non_negative, require_positive
-from rgeo._numerics.loops import report, when
+from rgeo._numerics.loops import report, when, while_loop
 from rgeo.solvers._conjugate_gradient import ConjugateGradient
 from rgeo.solvers._gradient_descent import GradientDescent, Nesterov
 from rgeo.solvers._lbfgs import LBFGS
@@ -155,7 +155,7 @@ class Solver:
         unseen += self._finest**2 * (state.first_value - state.point.value)
         gained = state.best.value - move.end.value > unseen
         state = state._replace(
-            quiet_steps=jnp.where(gained, 0, jnp.where(state.steps, state.quiet_steps, 0) + 1),
+            quiet_steps=jnp.where(gained, 0, jnp.where(state.steps > 0, state.quiet_steps, 0) + 1),
             point=move.end,
             best=select(
                 move.end.finite & (move.end.value <= state.best.value), move.end, state.best
@@ -181,7 +181,7 @@ class Solver:
                 & (point.grad_norm > 0)
             )
             tolerance = when(due, lambda _: self._resolution(point, stuck), state.tolerance)
-            state = state._replace(tolerance=tolerance, evals=state.evals + due)
+            state = state._replace(tolerance=tolerance, evals=state.evals + due.astype(jnp.int32))
 
         status = jnp.asarray(int(Status.RUNNING), jnp.int32)
         for reason, holds in [
@@ -213,7 +213,9 @@ class Solver:
         space, unit = self._space, point.downhill
         share = jnp.where(stuck, max(32 * space.epsilon, 1e-8), self._finest)
         # Coordinates that tend to 0 go by the parameters' size, here or at the start.
-        size = jnp.stack([jnp.max(jnp.abs(x), initial=0) for x in (*space.start, *point.x)]).max()
+        size = jnp.stack(
+            [jnp.max(jnp.abs(x), initial=0).astype(space.dtype) for x in (*space.start, *point.x)]
+        ).max()
         least = jnp.where(size > 0, jnp.minimum(1, size), 1)
         step = scale(share * self._objective.extent(point.x, unit, least), unit)
         near = self._objective.evaluate(space.retract(point.x, step))
@@ -275,6 +277,6 @@ def minimize(
     solver = Solver(fun, x0, manifolds, method, max_steps, gtol, step_size, args=args, **options)  # type: ignore[arg-type]
 
     def solve() -> SolverState:
-        return lax.while_loop(lambda state: state.running, solver._advance, solver._init())
+        return while_loop(lambda state: state.running, solver._advance, solver._init())
 
     return solver.result(jax.jit(solve)())

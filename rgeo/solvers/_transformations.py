@@ -110,7 +110,7 @@ def _transformation(method: Descent, default: Manifolds) -> Transformation:
         step = [jnp.where(start.finite, u, jnp.nan) for u in step]
         failed = (move.memory.rate == 0) & (start.grad_norm != 0)
         end_grad = _like_params(space, [jnp.conj(g) for g in move.end.egrad])
-        evals = state.evals + move.evals + (value is None)
+        evals = state.evals + move.evals + int(value is None)
         updates = {path: u for path, u in zip(space.leaves, step, strict=True) if path in moving}
         return replace(grads, updates), LineSearchState(
             move.end.value, end_grad, evals, failed, move.memory

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._leaves.space import Arrays, Space, add, scale, select
 from rgeo._numerics.arguments import require_count
 from rgeo._numerics.guards import safe_reciprocal
+from rgeo._numerics.loops import while_loop
 from rgeo.solvers._line_search import take
 from rgeo.solvers._method import Method, Move
 from rgeo.solvers._objective import Objective, Point
@@ -113,7 +114,7 @@ def _solve_model(
 
     zero, down = jnp.zeros_like(radius), space.each("project_tangent", x, start.downhill)
     rest2, products = space.inner(x, down, down), jnp.zeros((), jnp.int32)
-    return lax.while_loop(
+    return while_loop(
         lambda m: ~m.at_edge & (m.rest2 > tolerance**2) & (m.products < most),
         step,
         _Model(scale(0, down), zero, down, down, rest2, products, jnp.array(False)),

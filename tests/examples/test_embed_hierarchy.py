@@ -80,6 +80,17 @@ def test_a_bad_file_ends_with_a_message(tmp_path):
         embed_hierarchy.main([str(tmp_path / "missing.csv")])
 
 
+def test_an_output_that_cannot_or_must_not_be_written_is_found_before_training(tmp_path):
+    source = tmp_path / "embedding.tsv"
+    source.write_text("a,b\n")
+    with pytest.raises(SystemExit, match=r"overwrite the input.*--out"):
+        embed_hierarchy.main([str(source), "--out", str(tmp_path)])
+    assert source.read_text() == "a,b\n"
+    (tmp_path / "out" / "embedding.tsv").mkdir(parents=True)
+    with pytest.raises(SystemExit, match=r"cannot write.*--out"):
+        embed_hierarchy.main([str(source), "--out", str(tmp_path / "out")])
+
+
 def test_a_large_hierarchy_is_embedded_and_resumes_to_the_same_bits(tmp_path, monkeypatch, capsys):
     rng, size = np.random.default_rng(0), embed_hierarchy.MOST_SMALL + 1
     links = [(i, rng.integers(1 + i // 8)) for i in range(1, size)] + [(size - 1, 2)]

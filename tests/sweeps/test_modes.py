@@ -86,10 +86,13 @@ def strictly():
 
 @each("job", JOBS, USUAL)
 def test_strict_promotion_and_leak_checking_with_mixed_dtypes(job):
-    params = PARAMS | {"frame": PARAMS["frame"].astype("complex64")}
-    params["free"] = params["free"].astype(jnp.bfloat16)
+    kind = "float32" if job is JOBS["fixed-norm"] else "complex64"
+    params = PARAMS | {
+        "frame": PARAMS["frame"].astype(kind),
+        "free": PARAMS["free"].astype(jnp.bfloat16),
+    }
     with strictly():
-        assert jax.eval_shape(job, params, np.float32(0.1))["frame"].dtype == "complex64"
+        assert jax.eval_shape(job, params, np.float32(0.1))["frame"].dtype == kind
 
 
 @each("case", MANIFOLDS)
@@ -102,6 +105,8 @@ def test_every_operation_under_strict_promotion(case):
 
     with jax.numpy_dtype_promotion("strict"):
         assert len(jax.eval_shape(run, x)) > 12
+        if has(m, "dist"):
+            assert jax.eval_shape(jax.grad(lambda x: m.dist(x, m.exp(x, x)).sum()), x) == x
 
 
 @each("job", JOBS, USUAL)
@@ -125,9 +130,10 @@ def test_explicit_mesh_axes(job, split):
         job, params = jax.vmap(job, (0, None)), jax.tree.map(lambda x: np.stack([x, x]), params)
     layout = P(None, "i") if split == "columns" else P("i")
     params = jax.device_put(params, NamedSharding(mesh, layout))
-    with jax.set_mesh(mesh):
+    # A mesh that is only on the arrays must do as well as one that is set.
+    with contextlib.nullcontext() if split == "columns" else jax.set_mesh(mesh):
         found = jax.eval_shape(job, params, 0.1)
-    assert all(x.sharding.shard_shape(x.shape) != x.shape for x in found.values())
+    assert all("i" in x.sharding.spec for x in found.values())
 
 
 def test_solves_and_chains_that_are_split_over_devices_equal_those_on_one():

@@ -9,6 +9,7 @@ from rgeo._numerics import polar
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import keep_if_zero
 from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew
+from rgeo._numerics.loops import while_loop
 from rgeo._numerics.matrix_functions import quick_exp
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._forms import form
@@ -48,7 +49,7 @@ def _polar_step(x: Array, u: Array) -> Array:
         return *polar.converge(x + tangent_part(x, resolvable(u))), jnp.ones_like(short)
 
     # A loop of at most one round, because under vmap a cond would run both branches.
-    y, error, _ = lax.while_loop(lambda state: ~state[2], long_step, (y, error, short))
+    y, error, _ = while_loop(lambda state: ~state[2], long_step, (y, error, short))
     return jnp.where(step2 == 0, x, polar.polish(y, error))
 
 
