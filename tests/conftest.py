@@ -23,8 +23,9 @@ def pytest_configure(config):
     jax.config.update("jax_traceback_in_locations_limit", 0)
     jax.config.update("jax_num_cpu_devices", 4)
     jax.config.update("jax_numpy_rank_promotion", "raise")
-    # Compiling is most of the suite's time; workers and reruns share what is compiled.
-    if hasattr(config, "cache"):
+    # Compiling is most of the suite's time; reruns share what is compiled. A fresh checkout
+    # has nothing to gain from that, and would pay for writing it.
+    if hasattr(config, "cache") and "CI" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir("jax")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

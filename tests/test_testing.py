@@ -4,37 +4,29 @@ import pytest
 import rgeo
 
 
-class Slow(rgeo.Sphere):
+class Sloppy(rgeo.Sphere):
+    """Each mistake shows in a claim that the others do not touch."""
+
     def retract(self, x, u):
         return super().retract(x, 0.98 * u)
 
-
-class Steep(rgeo.PoincareBall):
-    def gradient(self, x, egrad):
-        return egrad * (1 - jnp.sum(x * x, -1, keepdims=True)) / 2
-
-
-class Lazy(rgeo.Sphere):
     def transport(self, x, y, u):
         return u
 
+    def hessian(self, x, egrad, ehvp, u):
+        return self.project_tangent(x, ehvp)
 
-class Shrinking(rgeo.Sphere):
-    def parallel_transport(self, x, y, u):
-        return self.project_tangent(y, u)
-
-
-class Chord(rgeo.Sphere):
     def log(self, x, y):
         return self.project_tangent(x, y - x)
 
 
-class Flat(rgeo.Sphere):
-    def hessian(self, x, egrad, ehvp, u):
-        return self.project_tangent(x, ehvp)
+class Steep(rgeo.Euclidean):
+    def gradient(self, x, egrad):
+        return 1.02 * egrad
 
+    def parallel_transport(self, x, y, u):
+        return 0.98 * u
 
-class Kinked(rgeo.Euclidean):
     def dist(self, x, y):
         return jnp.sqrt((y - x) ** 2)
 
@@ -49,8 +41,6 @@ class Wild(rgeo.Sphere):
     def decay_update(self, x, fraction):
         return -fraction * self.log(x, self.origin(x.shape, x.dtype))
 
-
-class Careless(rgeo.Sphere):
     def squared_dist(self, x, y):  # Its gradient vanishes at the antipode.
         return jnp.sum(self.log(x, y) ** 2, -1)
 
@@ -71,25 +61,34 @@ class Unbent(rgeo.Manifold):
         return self.project_tangent(x, ehvp)
 
 
-@pytest.mark.parametrize(
-    ("manifold", "claim"),
-    [
-        (Slow(), "retract is right to first order"),
-        (Steep(), "gradient matches finite differences"),
-        (Lazy(), "transport is tangent"),
-        (Shrinking(), "parallel_transport is an isometry"),
-        (Chord(), "log undoes exp"),
-        (Flat(), "hessian matches finite differences"),
-        (Wild(), "(?s)random_tangent has variance 1.*flow gives exp's velocity.*heads for the"),
-        (Unbent(), "hessian is the one that the metric gives"),
-        (Careless(), "(?s)length 2 dist.*project does not hide"),
-        (Kinked(), "dist has gradient 0 at equal points"),
+CLAIMS = {
+    Sloppy: [
+        "retract is right to first order",
+        "transport is tangent",
+        "hessian matches finite differences",
+        "log undoes exp",
     ],
-    ids=lambda value: type(value).__name__,
-)
-def test_a_planted_mistake_is_named(manifold, claim):
-    with pytest.raises(AssertionError, match=claim):
-        rgeo.testing.check_manifold(manifold, (2, 4))
+    Steep: [
+        "gradient matches finite differences",
+        "parallel_transport is an isometry",
+        "dist has gradient 0 at equal points",
+    ],
+    Wild: [
+        "random_tangent has variance 1",
+        "geodesic_flow gives exp's velocity",
+        "decay_update is 0, or heads for the origin",
+        "squared_dist's gradient has length 2 dist",
+        "project does not hide",
+    ],
+    Unbent: ["hessian is the one that the metric gives"],
+}
+
+
+@pytest.mark.parametrize("manifold", CLAIMS, ids=lambda cls: cls.__name__)
+def test_planted_mistakes_are_named(manifold):
+    with pytest.raises(AssertionError) as failure:
+        rgeo.testing.check_manifold(manifold(), (2, 4))
+    assert [claim for claim in CLAIMS[manifold] if f"- {claim}" not in str(failure.value)] == []
 
 
 @pytest.mark.parametrize("name", ["float16", "float64"])

@@ -78,7 +78,7 @@ def _raise_eigenvalues(a: Array, least: float) -> Array:
     values, vectors = spectrum(a * scale)
     values = values / scale[..., 0]
     size = largest(values, (-1,))
-    floor = jnp.maximum(least * jnp.where(size > 0, size, 1), 2 * (1 / ranges.safe_to_factorize(a)))
+    floor = jnp.maximum(least * jnp.where(size > 0, size, 1), 2 * 1 / ranges.safe_to_factorize(a))
     raised = jnp.maximum(values, floor)
     gaps, rises = (v[..., :, None] - v[..., None, :] for v in (values, raised))
     slopes = jnp.where(gaps == 0, (values > floor)[..., None], rises / gaps)
@@ -88,7 +88,7 @@ def _raise_eigenvalues(a: Array, least: float) -> Array:
 def gram_factor(a: Array, damping: ArrayLike = 0) -> tuple[Array, Array]:
     """The Cholesky pair of a*a + damping. A few roundings on the diagonal keep it finite."""
     gram = matmul(adjoint(a), a)
-    ridge = 4 * _margin(gram, epsilon(a)) * gram + damping + (1 / ranges.safe_to_factorize(a))
+    ridge = 4 * _margin(gram, epsilon(a)) * gram + damping + 1 / ranges.safe_to_factorize(a)
     return cholesky_pair(gram + (ridge * identity_like(gram)).astype(a.dtype))
 
 

@@ -58,7 +58,10 @@ def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]
 def _scan(f: Callable[..., Any], most: int, *matrices: Array) -> Any:
     batch = matrices[0].shape[:-2]
     count = math.prod(batch)
-    pieces = -(-count // most)
+    fewest, devices = -(-count // most), math.gcd(count, jax.device_count())
+    # Pieces that come out even need no padding, which would also gather a split batch.
+    even = (n for n in range(fewest, 2 * fewest + 2) if count % (n * devices) == 0)
+    pieces = next(even, fewest)
     size = -(-count // pieces)
 
     def cut(a: Array) -> Array:

@@ -53,11 +53,8 @@ class Conformal(Gyrospace):
     def _pair(self, x: Array, y: Array, gap_y: Array | None = None) -> Pair:
         c, step = self._c(x), y - x
         xx, yy, apart = row_sums(x * x, y * y, step * step)
-        gap_x, gap_y, pull = (
-            held_gap(c * xx),
-            held_gap(c * yy) if gap_y is None else gap_y,
-            c * apart,
-        )
+        gap_x, pull = held_gap(c * xx), c * apart
+        gap_y = held_gap(c * yy) if gap_y is None else gap_y
         cosine, one = (gap_x + gap_y + pull) / 2, jnp.ones_like(c)
         return Pair(c * xx, c * yy, apart, step, one, pull, cosine, gap_x * gap_y + pull)
 
@@ -68,9 +65,8 @@ class Conformal(Gyrospace):
         """0 inside. An edge is infinitely far away, so from there on it is √c|x| ≥ 1."""
         square = self._square(x)
         reach2 = jnp.where(self._c(x) > 0, square, dot(x, x, ROW) / self._radius(x) ** 2)
-        return jnp.where(
-            reach2 < 1, 0, jnp.where(jnp.isnan(reach2), jnp.inf, jnp.sqrt(jnp.maximum(reach2, 1)))
-        )
+        beyond = jnp.where(jnp.isnan(reach2), jnp.inf, jnp.sqrt(jnp.maximum(reach2, 1)))
+        return jnp.where(reach2 < 1, 0, beyond)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         return jnp.zeros(shape, dtype)
@@ -99,9 +95,8 @@ class Conformal(Gyrospace):
         # The Möbius sum of x and v, with v's gap taken from its length: 1 / cosh².
         pair = self._pair(-x, v, 1 / series.cosh(jnp.where(half2 < 0, 0, half2)) ** 2)
         # No geodesic starts outside, and from there the step is added.
-        y = x + combine(
-            (jnp.where(square < 1, gap / pair.denominator, 0), self._displacement(x, v, pair))
-        )
+        weight = jnp.where(square < 1, gap / pair.denominator, 0)
+        y = x + combine((weight, self._displacement(x, v, pair)))
         y = jnp.where(square < 1, y, x + u)
         return keep_where(size.is_zero, x, self.project(y))
 
@@ -114,10 +109,8 @@ class Conformal(Gyrospace):
 
     def mobius_add(self, x: Array, y: Array) -> Array:
         pair = self._pair(-x, y)
-        inverse = 1 / pair.denominator
-        return self.project(
-            combine((held_gap(pair.square_x) * inverse, pair.step), (pair.pull * inverse, x))
-        )
+        inverse, gap = 1 / pair.denominator, held_gap(pair.square_x)
+        return self.project(combine((gap * inverse, pair.step), (pair.pull * inverse, x)))
 
     def gyration(self, x: Array, y: Array, z: Array) -> Array:
         pair = self._pair(-x, y)

@@ -108,7 +108,8 @@ class Gyrospace(Manifold):
         """Multiplies the distance from the origin by `factor`: a number, or one per point."""
         x = as_inexact(x)
         u, factor = self.log_origin(widen(x)), jnp.asarray(factor, widen(x).dtype)[..., None]
-        return rounded(self, self.exp_origin(combine(_same_rank(factor, u))), x.dtype)
+        factor, u = (lax.broadcast_to_rank(a, max(factor.ndim, u.ndim)) for a in (factor, u))
+        return rounded(self, self.exp_origin(combine((factor, u))), x.dtype)
 
     def mobius_matvec(self, x: ArrayLike, matrix: ArrayLike) -> Array:
         """Applies an m by n matrix to points of dimension n, in the origin's tangent space."""
@@ -122,9 +123,8 @@ class Gyrospace(Manifold):
             )
         rank = max(u.ndim + 1, matrix.ndim)
         lift = jax.lax.broadcast_to_rank
-        return rounded(
-            self, self.exp_origin(self._on_space(lift(u, rank - 1), lift(matrix, rank))), x.dtype
-        )
+        image = self._on_space(lift(u, rank - 1), lift(matrix, rank))
+        return rounded(self, self.exp_origin(image), x.dtype)
 
     def hyperplane_dist(self, x: Array, point: Array, normal: Array) -> Array:
         """The signed distance from `x` to a hyperplane, positive on the side of `normal`.
@@ -206,34 +206,19 @@ def require_hyperbolic(c: ArrayLike) -> None:
     require("c", c, lambda c: c > 0, expected)
 
 
-def _same_rank(a: Array, b: Array) -> tuple[Array, Array]:
-    return lax.broadcast_to_rank(a, max(a.ndim, b.ndim)), lax.broadcast_to_rank(
-        b, max(a.ndim, b.ndim)
-    )
-
-
 @jax.jit
 def _midpoint(space: Gyrospace, points: Array, weights: Array) -> Array:
     def run(space: Gyrospace, given: Array, weights: Array) -> Array:
-        rank = max(given.ndim, weights.ndim + 1)
-        points, weights = (
-            lax.broadcast_to_rank(widen(given), rank),
-            lax.broadcast_to_rank(weights, rank - 1),
-        )
+        points = lax.broadcast_to_rank(widen(given), max(given.ndim, weights.ndim + 1))
+        weights = lax.broadcast_to_rank(weights, points.ndim - 1)
         # A point without weight may be anything, so the arithmetic must not see it.
-        broken = ~jnp.all(jnp.isfinite(sum(space._to_hyperboloid(lax.stop_gradient(points)))), -1)
-        spoilt = (
-            jnp.einsum("...m,...m->...", lax.stop_gradient(weights), broken.astype(weights.dtype))
-            > 0
+        broken = ~jnp.isfinite(sum(space._to_hyperboloid(lax.stop_gradient(points)))).all(-1)
+        spoilt = jnp.einsum("...m,...m->...", weights, broken.astype(weights.dtype)) > 0
+        cosh, sinh = space._to_hyperboloid(jnp.where(broken[..., None], 0, points))
+        cosh, sinh, is_empty = einstein_midpoint(space._c(points), cosh, sinh, weights)
+        found = jnp.where(
+            spoilt[..., None] | is_empty, jnp.nan, space._from_hyperboloid(cosh, sinh)
         )
-        points = jnp.where(broken[..., None], 0, points)
-        *found, is_empty = einstein_midpoint(
-            space._c(points), *space._to_hyperboloid(points), weights
-        )
-        return rounded(
-            space,
-            jnp.where(spoilt[..., None] | is_empty, jnp.nan, space._from_hyperboloid(*found)),
-            given.dtype,
-        )
+        return rounded(space, found, given.dtype)
 
     return partitioned(run, space, points, weights)

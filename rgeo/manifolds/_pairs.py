@@ -16,28 +16,17 @@ from rgeo.manifolds._shapes import axes_of, batch_axes, takes_batch
 from rgeo.manifolds.base import Manifold
 
 DISTANCES = ("dist", "squared_dist")
+_NEEDS = ("dist",), ("squared_dist",), ("log",)
 # Entries in a block of pairs: few enough to stay in a CPU's cache.
 _BLOCK = 2**18
 
 
-@derived(
-    (POINT, POINT, STATIC),
-    LENGTH,
-    power=1,
-    follows=DISTANCES,
-    needs=(("dist",), ("squared_dist",), ("log",)),
-)
+@derived((POINT, POINT, STATIC), LENGTH, power=1, follows=DISTANCES, needs=_NEEDS)
 def pair_dists(manifold: Manifold, x: Array, y: Array, exact: bool) -> Array:
     return by_rows(manifold, manifold.dist, x, y)
 
 
-@derived(
-    (POINT, POINT, STATIC),
-    SUM,
-    power=2,
-    follows=DISTANCES,
-    needs=(("dist",), ("squared_dist",), ("log",)),
-)
+@derived((POINT, POINT, STATIC), SUM, power=2, follows=DISTANCES, needs=_NEEDS)
 def pair_squares(manifold: Manifold, x: Array, y: Array, exact: bool) -> Array:
     return by_rows(manifold, manifold.squared_dist, x, y)
 

@@ -61,10 +61,8 @@ class Lorentz(Gyrospace):
     def residual(self, x: Array) -> Array:
         """The error in time, relative to the right time; 1 or more if that is too large to use."""
         time = self._time(x)
-        error = jnp.abs(x[..., :1] - time) / time + (
-            time > 4 * ranges.largest_coordinate(x)
-        ).astype(x.dtype)
-        return as_residual(x, error, ROW)
+        is_too_far = time > 4 * ranges.largest_coordinate(x)
+        return as_residual(x, jnp.abs(x[..., :1] - time) / time + is_too_far, ROW)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         return self.project(jnp.zeros(shape, dtype))

@@ -70,6 +70,4 @@ def make_positive(x: Array, axes: Axes) -> Array:
     x = x * rescaling(x, axes)
     size = largest(x, axes)
     size = jnp.where(size == 0, 1, size)
-    return jnp.where(
-        x <= 0, epsilon(x) * size, jnp.maximum(x, (1 / ranges.safe_to_multiply(x)) * size)
-    )
+    return jnp.where(x <= 0, epsilon(x) * size, jnp.maximum(x, size / ranges.safe_to_multiply(x)))

@@ -101,10 +101,8 @@ class Stereographic(Conformal):
         denominator = choose(
             step2 * inverse, 1 - 2 * product + square_x * square_y, gap_x * gap_y + pull
         )
-        apart, pull = (
-            jnp.where(opposite, xx + yy - 2 * xy, step2),
-            jnp.where(opposite, denominator, pull),
-        )
+        apart = jnp.where(opposite, xx + yy - 2 * xy, step2)
+        pull = jnp.where(opposite, denominator, pull)
         return Pair(square_x, square_y, apart, step, weight, pull, cosine, denominator)
 
 

@@ -119,6 +119,8 @@ _COMPILED: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def _compiled(plan: _Plan) -> Callable[..., Run]:
+    if not all(type(f).__weakrefoffset__ for f in plan[:2] if f is not None):
+        return jax.jit(functools.partial(_run, plan))
     by_batch = _COMPILED.setdefault(plan.step, weakref.WeakKeyDictionary())
     known = by_batch.setdefault(plan.minibatch or plan.step, {})
     minibatch = None if plan.minibatch is None else weakref.proxy(plan.minibatch)

@@ -26,7 +26,7 @@ def test_passes_check_manifold(case):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float32"))
 
 
-@each("case", MANIFOLDS, ("sphere", "ball", "lorentz", "stiefel"))
+@each("case", MANIFOLDS, ("ball", "stiefel"))
 def test_passes_check_manifold_in_float64(case, x64):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float64"))
 

@@ -4,6 +4,7 @@ Most faults of a mode show while tracing, so most cases are traced and not compi
 """
 
 import contextlib
+import gc
 
 import jax
 import jax.numpy as jnp
@@ -80,8 +81,12 @@ USUAL += ("line-search", "rowwise", "lbfgs", "trust_region", "hmc", "sghmc")
 
 @contextlib.contextmanager
 def strictly():
-    with jax.numpy_dtype_promotion("strict"), jax.checking_leaks():
-        yield
+    gc.freeze()  # The leak checker collects after every trace, and need not walk older objects.
+    try:
+        with jax.numpy_dtype_promotion("strict"), jax.checking_leaks():
+            yield
+    finally:
+        gc.unfreeze()
 
 
 @each("job", JOBS, USUAL)

@@ -15,4 +15,14 @@ from rgeo.manifolds._kernels import (
     steps,
 )
 
-__all__ = ["flat", "hyperboloid", "origin", "orthonormal", "rows", "sets", "sphere", "steps"]
+__all__ = [
+    "flat",
+    "hyperboloid",
+    "hyperplanes",
+    "origin",
+    "orthonormal",
+    "rows",
+    "sets",
+    "sphere",
+    "steps",
+]

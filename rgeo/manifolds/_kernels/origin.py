@@ -57,7 +57,8 @@ def _exp_on_hyperboloid(lorentz: Lorentz, u: Array) -> Array:
 
 @form(Gyrospace.log_origin, Lorentz, stands_for=("log", "origin", "project"))
 def _log_on_hyperboloid(lorentz: Lorentz, x: Array) -> Array:
-    return space_part(combine((series.asinh_over(lorentz._c(x) * space_dot(x, x)), x)))
+    stretch = series.asinh_over(lorentz._c(x) * space_dot(x, x))
+    return with_time(jnp.zeros_like(stretch), combine((stretch, x)))
 
 
 @form(Gyrospace.dist_origin, Lorentz, stands_for=_DIST)

@@ -4,7 +4,6 @@ The product cancels for close pairs, so those are worked out again from their di
 """
 
 import functools
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,11 +13,11 @@ from jax import Array, lax
 
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.flagged import redo
-from rgeo._numerics.guards import asin_sqrt, asinh_sqrt, direction, rescaling, safe_rsqrt, safe_sqrt
+from rgeo._numerics.guards import asin_sqrt, asinh_sqrt, safe_sqrt
 from rgeo._numerics.minkowski import space_part
 from rgeo._numerics.pairs import MOST_CANCELLED, Grid, Sets, is_worth_a_product
-from rgeo._numerics.sums import ROW, combine, row_sums
-from rgeo.manifolds._conformal import Conformal, held_gap
+from rgeo._numerics.sums import combine, row_sums
+from rgeo.manifolds._conformal import Conformal
 from rgeo.manifolds._forms import form
 from rgeo.manifolds._gyrospace import Gyrospace, edge_gap
 from rgeo.manifolds._kernels.sphere import holds_rows
@@ -63,7 +62,7 @@ def _redone(found: Array, unsure: Array, manifold: Any, x: Array, y: Array, squa
 
 def _sure(squares: Array, unsure: Array, exact: bool) -> Array:
     """Squares that are harmless to go on with."""
-    return jnp.where(unsure, 0, squares) if exact else jnp.maximum(squares, 0)
+    return jnp.where(unsure, 0, squares) if exact else jnp.abs(squares)
 
 
 @_all_pairs(Euclidean, when=lambda flat: flat.ndim > 0)
@@ -89,10 +88,10 @@ def _spherical(sphere: Sphere, x: Array, y: Array, squared: bool, exact: bool) -
 
 @_all_pairs(PoincareBall, Lorentz)
 def _hyperbolic(space: Any, x: Array, y: Array, squared: bool, exact: bool) -> Array:
-    (p, gap_x), (q, gap_y) = _in_ball(space, x), _in_ball(space, y)
+    (p, gap_x), (q, gap_y) = in_ball(space, x), in_ball(space, y)
     half2, unsure = Sets(p, q, rounded=isinstance(space, Lorentz)).squares(1 / gap_x, 1 / gap_y)
     if not exact:
-        half2 = jnp.maximum(half2, 0)
+        half2 = jnp.abs(half2)
     elif isinstance(space, Lorentz):
         half2 = redo(half2, unsure, lambda m, x, y: m._separation(x, y)[0], space, [x], [y])
     else:
@@ -109,7 +108,7 @@ def _half_chord_in_ball(_: Any, x: Array, scale_x: Array, y: Array, scale_y: Arr
 @_all_pairs(Stereographic)
 def _any_curvature(space: Stereographic, x: Array, y: Array, squared: bool, exact: bool) -> Array:
     c = space._c(x)
-    half2, unsure = Sets(x, y).squares(1 / _in_ball(space, x)[1], 1 / _in_ball(space, y)[1])
+    half2, unsure = Sets(x, y).squares(1 / in_ball(space, x)[1], 1 / in_ball(space, y)[1])
     unsure |= 1 + c * half2 < MOST_CANCELLED
     half2 = _sure(half2, unsure, exact)
     result = space._squared_dist(half2, jnp.maximum(1 + c * half2, epsilon(x)))
@@ -117,65 +116,10 @@ def _any_curvature(space: Stereographic, x: Array, y: Array, squared: bool, exac
     return _redone(result, unsure, space, x, y, squared) if exact else result
 
 
-def _in_ball(space: Gyrospace, x: Array) -> tuple[Array, Array]:
+def in_ball(space: Gyrospace, x: Array) -> tuple[Array, Array]:
     """The points in stereographic coordinates, and their gaps 1 - c|x|²."""
     if isinstance(space, Conformal):
         return x, edge_gap(space._square(x))
     assert isinstance(space, Lorentz)
     share = space._radius(x) / (space._time(x) + space._radius(x))
     return space_part(combine((share, x))), 2 * share
-
-
-@form(
-    Gyrospace.hyperplane_dist,
-    PoincareBall,
-    Stereographic,
-    Lorentz,
-    stands_for=("inner", "norm", "to_frame"),
-)
-def _hyperplanes(space: Gyrospace, x: Array, point: Array, normal: Array) -> Array:
-    grid = Grid(x.shape[:-1], jnp.broadcast_shapes(point.shape, normal.shape)[:-1])
-    if not is_worth_a_product(grid.batch, grid.n, grid.m, x.shape[-1]):
-        if isinstance(space, Conformal):
-            return _hyperplane_in_ball(space, x, point, normal)
-        return inspect.unwrap(Gyrospace.hyperplane_dist)(space, x, point, normal)
-    x, point, normal = grid.rows(x), grid.columns(point), grid.columns(normal)
-    (z, gap_z), (p, gap_p) = _in_ball(space, x), _in_ball(space, point)
-    is_lorentz = isinstance(space, Lorentz)
-    unit = direction(
-        space._sharp_frame(point, normal) if isinstance(space, Lorentz) else normal, ROW
-    )
-    sets = Sets(z, p, rounded=is_lorentz)
-    offset, lean = row_sums(sets.y * unit, p * unit)
-    bend = space._c(x) * lean / gap_p
-    # 2 ((z - p)·unit - bend |z - p|²) / gap_z
-    sinh = sets.quadratic(
-        2 / gap_z, -bend, unit + combine((2 * bend, sets.y)), -offset - bend * sets.yy
-    )
-    close = _sinh_on_hyperboloid if is_lorentz else _sinh_in_ball
-    sinh = redo(sinh, sets.squares()[1], close, space._c(x), [x, gap_z], [point, gap_p, unit, bend])
-    return grid.restore(space._from_sinh(sinh))
-
-
-def _hyperplane_in_ball(ball: Conformal, x: Array, point: Array, normal: Array) -> Array:
-    c, step, normal = ball._c(x), x - point, normal * rescaling(normal, ROW)
-    terms = x * x, point * point, normal * normal, point * normal, step * normal, step * step
-    xx, pp, nn, lean, along, apart = row_sums(*terms)
-    height = (along - c * lean / held_gap(c * pp) * apart) * safe_rsqrt(nn)
-    return ball._from_sinh(2 * height / edge_gap(c * xx))
-
-
-def _sinh_in_ball(
-    c: Array, x: Array, gap_x: Array, p: Array, gap_p: Array, unit: Array, bend: Array
-) -> Array:
-    return 2 * jnp.sum((x - p) * (unit - bend * (x - p))) / gap_x
-
-
-def _sinh_on_hyperboloid(
-    c: Array, x: Array, gap_x: Array, p: Array, gap_p: Array, unit: Array, bend: Array
-) -> Array:
-    """From the space parts' difference, because that of the points in the ball is rounded."""
-    x, p = space_part(x), space_part(p)
-    rise = c * jnp.sum((x - p) * (x + p)) / (2 / gap_x + 2 / gap_p - 2)
-    step = x - p - rise * gap_p / 2 * p
-    return jnp.sum(step * (unit - bend * gap_x / 2 * step))
