@@ -108,7 +108,7 @@ def qr(a: Array) -> tuple[Array, Array]:
 
 @_in_pieces(5)
 def eigh(a: Array) -> tuple[Array, Array]:
-    return tuple(jnp.linalg.eigh(a))  # type: ignore[return-value]
+    return tuple(jnp.linalg.eigh(a))
 
 
 @_in_pieces(10)

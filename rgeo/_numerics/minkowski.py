@@ -10,7 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import with_derivative_of
-from rgeo._numerics.sums import combine, row_sums, spread
+from rgeo._numerics.sums import row_sums, spread
 
 
 def with_time(time: Array, x: Array) -> Array:
@@ -62,7 +62,7 @@ def _pair(radius2: Array, x: Array, y: Array) -> _Pair:
     far, zero = inner2 > radius2, jnp.zeros_like(xx)
     # Every formula below holds for any share, so it has no derivative to give.
     share = lax.stop_gradient(lax.select(far, along / inner2, zero))
-    side = step - _times_inner(share, first, x, y)
+    side = _less_inner(step, share, first, x, y)
     side2, xs, ys = space_sums(side * side, x * side, y * side)
     leftover = lax.select(first, xs, ys)
 
@@ -78,11 +78,13 @@ def _pair(radius2: Array, x: Array, y: Array) -> _Pair:
     return _Pair(first, side, far, inner2, leftover, t_inner, t_outer, rise, value)
 
 
-def _times_inner(number: Array, x_is_inner: Array, x: Array, y: Array) -> Array:
+def _less_inner(u: Array, number: Array, x_is_inner: Array, x: Array, y: Array) -> Array:
+    """`u` less a multiple of the inner point, in an order that lets a fused multiply-add serve."""
     zero = jnp.zeros_like(number)
-    return combine(
-        (lax.select(x_is_inner, number, zero), x), (lax.select(x_is_inner, zero, number), y)
+    of_x, of_y = spread(
+        [lax.select(x_is_inner, number, zero), lax.select(x_is_inner, zero, number)], x
     )
+    return u - of_x * x - of_y * y
 
 
 @jax.custom_jvp
@@ -98,7 +100,7 @@ def _excess_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[
     outward = lax.select(p.x_is_inner, value, -value) - radius2 * growth + p.leftover
     outward = lax.select(p.far, outward / jnp.maximum(p.inner2, radius2), growth)
     # The gradients in both points are multiples of this.
-    slope = space_part(p.side - _times_inner(outward, p.x_is_inner, x, y))
+    slope = space_part(_less_inner(p.side, outward, p.x_is_inner, x, y))
     ratio, one = p.t_inner / p.t_outer, jnp.ones_like(value)
     terms = [
         lambda change: growth * p.rise / (2 * p.t_outer) * change,

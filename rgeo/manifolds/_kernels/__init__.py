@@ -4,25 +4,8 @@ Each gives what the formula in the manifold's file gives, and `tests/manifolds/t
 holds the two together.
 """
 
-from rgeo.manifolds._kernels import (
-    flat,
-    hyperboloid,
-    origin,
-    orthonormal,
-    rows,
-    sets,
-    sphere,
-    steps,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "flat",
-    "hyperboloid",
-    "hyperplanes",
-    "origin",
-    "orthonormal",
-    "rows",
-    "sets",
-    "sphere",
-    "steps",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
