@@ -14,6 +14,9 @@ BUDGETS = {
     "ball": {"dist": (140, 1), "log": (250, 2), "exp_origin": (140, 1), "mobius_add": (200, 2)},
     "lorentz": {"dist": (380, 1), "exp_origin": (200, 2), "log_origin": (100, 1)},
 }
+if jax.__version_info__ >= (0, 11):
+    # The same kernels, but two of their arrays no longer share a buffer with the results.
+    BUDGETS["ball"]["log"] = (250, 3.5)
 
 
 def equations(jaxpr):
