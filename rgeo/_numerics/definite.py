@@ -78,7 +78,7 @@ def _raise_eigenvalues(a: Array, least: float) -> Array:
     values, vectors = spectrum(a * scale)
     values = values / scale[..., 0]
     size = largest(values, (-1,))
-    floor = jnp.maximum(least * jnp.where(size > 0, size, 1), 2 * 1 / ranges.safe_to_factorize(a))
+    floor = jnp.maximum(least * jnp.where(size > 0, size, 1), 2 / ranges.safe_to_factorize(a))
     raised = jnp.maximum(values, floor)
     gaps, rises = (v[..., :, None] - v[..., None, :] for v in (values, raised))
     slopes = jnp.where(gaps == 0, (values > floor)[..., None], rises / gaps)

@@ -58,8 +58,8 @@ def leafwise(
         for field, found in buffers.items():
             needs = {path: getattr(made, field) for path, made in expected.items()}
             if field == "point":
-                lacking = (p for p, leaf in walk.leaves.items() if may_lack_point(leaf.manifold))
-                needs |= {path: None for path in lacking if found.get(path) is None}
+                lacking = (p for p in needs if needs[p] is not None and found.get(p) is None)
+                needs |= {p: None for p in lacking if may_lack_point(walk.leaves[p].manifold)}
             check_buffers(field, found, needs, walk.leaves)
         old = {
             path: state_type(*(_for_leaf(found.get(path), leaf) for found in buffers.values()))

@@ -48,11 +48,8 @@ def stabilize(
     def update(
         updates: PyTree, state: StabilizeState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, StabilizeState]:
-        walk, due, before = (
-            Walk(updates, params, manifolds, extra),
-            state.count + 1 >= every,
-            by_path(params),
-        )
+        walk = Walk(updates, params, manifolds, extra)
+        due, before = state.count + 1 >= every, by_path(params)
         stored = {path: leaf.x for path, leaf in walk.leaves.items()}
         points = walk.map(lambda m, _, u, x: _project_if(due, m, x), walk.given, stored)
         updates, inner_state = inner.update(

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics import series
 from rgeo._numerics.arguments import is_traced, require
 from rgeo._numerics.dtypes import epsilon, widen
-from rgeo._numerics.guards import direction, safe_reciprocal, shorten
+from rgeo._numerics.guards import asinh_sqrt, direction, safe_reciprocal, shorten
 from rgeo._numerics.sharding import partitioned
 from rgeo._numerics.sums import ROW, combine, dot, row_sums
 from rgeo.manifolds._midpoint import einstein_midpoint
@@ -39,6 +39,9 @@ class Gyrospace(Manifold):
         raise NotImplementedError
 
     def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
+        raise NotImplementedError
+
+    def _radius(self, x: Array) -> Array:
         raise NotImplementedError
 
     def _separation(self, x: Array, y: Array) -> tuple[Array, Array]:
@@ -77,6 +80,10 @@ class Gyrospace(Manifold):
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         return self._squared_dist(*self._separation(x, y))
+
+    def _hyperbolic_dist(self, half2: Array) -> Array:
+        """The distance for c > 0, from the first number of `_separation`."""
+        return 2 * self._radius(half2) * asinh_sqrt(self._c(half2) * half2)
 
     def _squared_dist(self, half2: Array, cosh2: Array) -> Array:
         return 4 * half2 * self._asinh_over(self._c(half2) * half2, cosh2) ** 2

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from rgeo._numerics import ranges, series
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import asinh_sqrt, cap_entries, keep_if_zero, keep_where, shorten
+from rgeo._numerics.guards import cap_entries, keep_if_zero, keep_where, shorten
 from rgeo._numerics.minkowski import excess, space_dot, space_part, space_sums, with_time
 from rgeo._numerics.sums import ROW, combine, dot, fence, fused_sums, row_sums
 from rgeo.manifolds._gyrospace import Gyrospace, Stretch, gyrate, require_hyperbolic
@@ -97,7 +97,7 @@ class Lorentz(Gyrospace):
         return self._tangent(y, u + self._c(x) * along / (2 * self._separation(x, y)[1]) * (x + y))
 
     def dist(self, x: Array, y: Array) -> Array:
-        return fence(2 * self._radius(x) * asinh_sqrt(self._c(x) * self._separation(x, y)[0]))
+        return fence(self._hyperbolic_dist(self._separation(x, y)[0]))
 
     def mobius_add(self, x: Array, y: Array) -> Array:
         return self.project(x + y + self._boost(x, y)[0] * x)

@@ -6,7 +6,6 @@ from typing import ClassVar
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._numerics.guards import asinh_sqrt
 from rgeo._numerics.sums import fence
 from rgeo.manifolds._conformal import Conformal
 from rgeo.manifolds._gyrospace import require_hyperbolic
@@ -41,4 +40,4 @@ class PoincareBall(Conformal):
         return scalar(self.c, x)
 
     def dist(self, x: Array, y: Array) -> Array:
-        return fence(2 * self._radius(x) * asinh_sqrt(self._c(x) * self._separation(x, y)[0]))
+        return fence(self._hyperbolic_dist(self._separation(x, y)[0]))

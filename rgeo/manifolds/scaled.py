@@ -36,11 +36,7 @@ class Scaled(Wrapper):
         return (self.manifold,)
 
     def _leave(self, operation: Operation, kind: Kind, result: Array) -> Array:
+        if not operation.power:
+            return result
         factor = (scalar(self.scale, result) ** abs(operation.power)).astype(result.dtype)
-        return (
-            result / factor
-            if operation.power < 0
-            else result * factor
-            if operation.power
-            else result
-        )
+        return result / factor if operation.power < 0 else result * factor

@@ -125,9 +125,8 @@ def hmc(
         check_buffers("logdensity_grad", by_path(state.logdensity_grad), points, space.leaves)
         velocity_key, choice_key = jax.random.split(key)
         chance, share = jax.random.uniform(choice_key, (2,), space.dtype)
-        spread = jnp.minimum(
-            jnp.ceil(jitter * (most := jnp.asarray(num_steps, space.dtype))), most - 1
-        )
+        most = jnp.asarray(num_steps, space.dtype)
+        spread = jnp.minimum(jnp.ceil(jitter * most), most - 1)
         length = num_steps + (jnp.floor(share * (2 * spread + 1)) - spread).astype(jnp.int32)
         size = (state.step_scale * step_size).astype(space.dtype)
 

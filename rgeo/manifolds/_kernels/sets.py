@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.flagged import redo
-from rgeo._numerics.guards import asin_sqrt, asinh_sqrt, safe_sqrt
+from rgeo._numerics.guards import asin_sqrt, safe_sqrt
 from rgeo._numerics.minkowski import space_part
 from rgeo._numerics.pairs import MOST_CANCELLED, Grid, Sets, is_worth_a_product
 from rgeo._numerics.sums import combine, row_sums
@@ -98,7 +98,7 @@ def _hyperbolic(space: Any, x: Array, y: Array, squared: bool, exact: bool) -> A
         half2 = redo(half2, unsure, _half_chord_in_ball, (), [x, 1 / gap_x], [y, 1 / gap_y])
     if squared:
         return space._squared_dist(half2, 1 + space._c(x) * half2)
-    return 2 * space._radius(x) * asinh_sqrt(space._c(x) * half2)
+    return space._hyperbolic_dist(half2)
 
 
 def _half_chord_in_ball(_: Any, x: Array, scale_x: Array, y: Array, scale_y: Array) -> Array:
