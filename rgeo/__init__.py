@@ -80,7 +80,8 @@ from rgeo.manifolds.special_orthogonal import SpecialOrthogonal
 from rgeo.manifolds.sphere import Sphere
 from rgeo.manifolds.stereographic import Stereographic
 from rgeo.manifolds.stiefel import Stiefel
-from rgeo.solvers._loop import minimize
+from rgeo.solvers._least_squares import least_squares
+from rgeo.solvers._minimize import minimize
 from rgeo.solvers._transformations import cg, gd, lbfgs
 
 __all__ = [
@@ -145,6 +146,7 @@ __all__ = [
     "l2_regularization",
     "landing",
     "lbfgs",
+    "least_squares",
     "lift",
     "list_buffers",
     "mcmc",

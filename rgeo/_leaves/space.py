@@ -14,6 +14,7 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.dtypes import common_dtype, epsilon, widen, working_dtype
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.sums import real_product
+from rgeo.manifolds._bounce import transport_along
 from rgeo.manifolds._moves import take_step
 from rgeo.manifolds._shapes import rounded
 
@@ -83,9 +84,8 @@ class Space:
 
     def norm(self, x: Arrays, u: Arrays) -> Array:
         """The length of `u`, even where its square is out of range."""
-        sizes = (
-            jnp.max(jnp.abs(lax.stop_gradient(part)), initial=0).astype(self.dtype) for part in u
-        )
+        frames = lax.stop_gradient(self.each("to_frame", x, u))
+        sizes = (jnp.max(jnp.abs(part), initial=0).astype(self.dtype) for part in frames)
         size = functools.reduce(jnp.maximum, sizes)
         unit = scale(safe_reciprocal(size), u)
         return size * jnp.sqrt(self.inner(x, unit, unit))
@@ -95,6 +95,11 @@ class Space:
 
     def transport(self, x: Arrays, y: Arrays, u: Arrays) -> Arrays:
         return self.each("transport", x, y, u)
+
+    def transport_along(self, x: Arrays, u: Arrays, y: Arrays, v: Arrays) -> Arrays:
+        """Moves `v` to `y`, the end of the step `u`, which may have bounced off an edge."""
+        manifolds = (leaf.manifold for leaf in self.leaves.values())
+        return list(map(transport_along, manifolds, x, u, y, v))
 
 
 def scale(factor: ArrayLike, u: Arrays) -> Arrays:

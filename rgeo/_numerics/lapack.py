@@ -106,6 +106,12 @@ def qr(a: Array) -> tuple[Array, Array]:
     return tuple(jnp.linalg.qr(a))  # type: ignore[return-value]
 
 
+@_in_pieces(4)
+def triangle(a: Array) -> Array:
+    """The R of `qr`."""
+    return jnp.linalg.qr(a, mode="r")
+
+
 @_in_pieces(5)
 def eigh(a: Array) -> tuple[Array, Array]:
     return tuple(jnp.linalg.eigh(a))

@@ -15,7 +15,7 @@ from rgeo._numerics.loops import while_loop
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._square import SquareDomain
 from rgeo.manifolds.base import Shape, as_residual, limit_length
-from rgeo.manifolds.simplex import make_positive
+from rgeo.manifolds.simplex import fisher_hessian, make_positive
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -60,6 +60,9 @@ class Birkhoff(SquareDomain):
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         return self.project_tangent(x, x * egrad)
+
+    def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
+        return fisher_hessian(self, x, egrad, ehvp, u)
 
     def retract(self, x: Array, u: Array) -> Array:
         """Steps in √x, so that an entry that reaches 0 bounces, and balances."""

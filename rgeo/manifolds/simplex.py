@@ -51,6 +51,9 @@ class Simplex(Pullback):
     def project_tangent(self, x: Array, u: Array) -> Array:
         return u - x * u.sum(-1, keepdims=True)
 
+    def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
+        return fisher_hessian(self, x, egrad, ehvp, u)
+
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         return jnp.maximum(x, least_positive(dtype))
 
@@ -63,6 +66,11 @@ class Simplex(Pullback):
 
     def _unchart(self, z: Array) -> Array:
         return z**2 / 4
+
+
+def fisher_hessian(manifold: Manifold, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
+    """The Hessian under the metric Σ u v / x. The general formula overflows near the edge."""
+    return manifold.project_tangent(x, x * ehvp + u * (manifold.gradient(x, egrad) / x) / 2)
 
 
 def make_positive(x: Array, axes: Axes) -> Array:

@@ -3,8 +3,9 @@
 from rgeo.solvers._conjugate_gradient import ConjugateGradient
 from rgeo.solvers._gradient_descent import GradientDescent, Nesterov
 from rgeo.solvers._lbfgs import LBFGS, CurvaturePairs
-from rgeo.solvers._loop import Solver, SolverState
+from rgeo.solvers._loop import SolverState
 from rgeo.solvers._method import DescentMemory
+from rgeo.solvers._minimize import Solver
 from rgeo.solvers._result import History, Result, Status
 from rgeo.solvers._transformations import LineSearchState
 from rgeo.solvers._trust_region import TrustRegion

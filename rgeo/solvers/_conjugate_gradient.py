@@ -9,12 +9,16 @@ from jax import Array
 
 from rgeo._leaves.space import Arrays, Space, add, scale, select
 from rgeo.solvers._line_search import Step
+from rgeo.solvers._linear import Operator
 from rgeo.solvers._method import Descent
-from rgeo.solvers._objective import Point
+from rgeo.solvers._objective import Objective, Point
 
 
 class _Products(NamedTuple):
-    """Of the new gradient g, its change y and the last direction d, over the last ‖g‖²."""
+    """Of the new gradient g, its change y and the last direction d, over the last ‖g‖².
+
+    A preconditioner stands between any two gradients.
+    """
 
     gg: Array
     gy: Array
@@ -58,20 +62,34 @@ class ConjugateGradient(Descent):
         """The past is β d."""
         return scale(0, space.start)
 
-    def _direction(self, space: Space, start: Point, past: Arrays) -> Arrays:
-        past = space.each("project_tangent", start.x, past)
-        descends = space.inner(start.x, start.downhill, past) > -0.99 * start.grad_norm
-        return add(select(descends, past, scale(0, past)), -1, start.grad)
+    def _direction(self, objective: Objective, start: Point, past: Arrays) -> Arrays:
+        space, x, down = objective.space, start.x, start.downhill
+        past, guided = space.each("project_tangent", x, past), objective.precondition(x, down)
+        fall = start.grad_norm * space.inner(x, down, guided)
+        descends = space.inner(x, down, past) > -0.99 * fall
+        return add(select(descends, past, scale(0, past)), start.grad_norm, guided)
 
     def _remember(
-        self, space: Space, start: Point, size: Array, step: Step, past: Arrays
+        self,
+        objective: Objective,
+        start: Point,
+        size: Array,
+        step: Step,
+        follow: Operator,
+        past: Arrays,
     ) -> Arrays:
-        x = step.end.x
+        space, x, given = objective.space, step.end.x, objective.preconditioner(step.end.x)
         g, d = (
             scale(1 / start.grad_norm, step.end.grad),
             scale(size / start.grad_norm, step.heading),
         )
-        y = add(g, 1, space.transport(start.x, x, start.downhill))
-        pairs = (g, g), (g, y), (y, y), (d, g), (d, y)
+        down = follow(start.downhill)
+        y, guided_g, guided_y = add(g, 1, down), g, add(g, 1, down)
+        if given:
+            guided_g, guided_down = given(g), given(down)
+            weight = 1 / space.inner(x, down, guided_down)
+            guided_y = add(guided_g, 1, guided_down)
+            guided_g, guided_y, d = (scale(weight, u) for u in (guided_g, guided_y, d))
+        pairs = (guided_g, g), (guided_g, y), (guided_y, y), (d, g), (d, y)
         beta = _BETAS[self.beta](_Products(*(space.inner(x, *pair) for pair in pairs)))
         return scale(jnp.where(jnp.isfinite(beta) & (beta > 0), beta * size, 0), step.heading)

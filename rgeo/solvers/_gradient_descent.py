@@ -18,8 +18,8 @@ from rgeo.solvers._objective import Objective, Point
 class GradientDescent(Descent):
     """Steps against the gradient. The line search first tries Barzilai and Borwein's length."""
 
-    def _direction(self, space: Space, start: Point, past: None) -> Arrays:
-        return scale(-1, start.grad)
+    def _direction(self, objective: Objective, start: Point, past: None) -> Arrays:
+        return scale(-1, objective.precondition(start.x, start.grad))
 
 
 class _Momentum(NamedTuple):
@@ -46,10 +46,12 @@ class Nesterov(Method):
     def _move(
         self, objective: Objective, start: Point, memory: _Momentum, step_size: ArrayLike | None
     ) -> Move:
+        if objective.preconditioner(start.x):
+            raise ValueError("'nesterov' takes no preconditioner. Use 'cg' or 'lbfgs'.")
         space, k = objective.space, memory.k
         coast = scale((k - 1).astype(space.dtype) / (k + 2).astype(space.dtype), memory.last_move)
         ahead = when(k > 1, lambda p: objective.evaluate(space.retract(p.x, coast)), start)
-        coast = space.transport(start.x, ahead.x, coast)
+        coast = space.transport_along(start.x, coast, ahead.x, coast)
         # Coasting into a region without values is undone.
         ahead, coast = select(ahead.finite, (ahead, coast), (start, scale(0, coast)))
 
@@ -69,7 +71,7 @@ class Nesterov(Method):
         opposed = self.restart & (space.inner(ahead.x, unit, move) < 0)
         kept = _Momentum(
             jnp.where(failed | opposed, 1, k + 1),
-            space.transport(ahead.x, step.end.x, move),
+            space.transport_along(ahead.x, scale(step.length, unit), step.end.x, move),
             jnp.where(fall > 0, step.length / fall, 0),
         )
         return Move(step.end, kept, failed & (k == 1), evals + (k > 1).astype(jnp.int32))

@@ -12,8 +12,9 @@ from rgeo._numerics.arguments import require_count
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.loops import scan
 from rgeo.solvers._line_search import Step
+from rgeo.solvers._linear import Operator
 from rgeo.solvers._method import Descent
-from rgeo.solvers._objective import Point
+from rgeo.solvers._objective import Objective, Point
 
 
 class CurvaturePairs(NamedTuple):
@@ -55,8 +56,9 @@ class LBFGS(Descent):
         pair = CurvaturePairs(scale(0, space.start), scale(0, space.start), zero, zero)
         return jax.tree.map(lambda part: lax.broadcast(part, (self.memory_size,)), pair)
 
-    def _direction(self, space: Space, start: Point, past: CurvaturePairs) -> Arrays:
+    def _direction(self, objective: Objective, start: Point, past: CurvaturePairs) -> Arrays:
         """The two-loop recursion. The stored cosines keep it definite under any transport."""
+        space, given = objective.space, objective.preconditioner(start.x)
 
         def newest_first(q: Arrays, pair: CurvaturePairs) -> tuple[Arrays, Array]:
             weight = space.inner(start.x, pair.s, q) * safe_reciprocal(pair.cosine)
@@ -68,25 +70,31 @@ class LBFGS(Descent):
             return add(r, pair.ratio * weight - found, pair.s), None
 
         q, weights = scan(newest_first, scale(-1, start.grad), past)
-        rate = past.ratio[0] * past.cosine[0]
-        r = scale(jnp.where(rate > 0, rate, safe_reciprocal(start.grad_norm)), q)
+        rate, first = past.ratio[0] * past.cosine[0], safe_reciprocal(start.grad_norm)
+        if given:
+            y = [part[0] for part in past.y]
+            q, first = given(q), jnp.ones_like(rate)
+            rate *= safe_reciprocal(space.inner(start.x, y, given(y)))
+        r = scale(jnp.where(rate > 0, rate, first), q)
         r = scan(oldest_first, r, (past, weights), reverse=True)[0]
         return space.each("project_tangent", start.x, r)
 
     def _remember(
-        self, space: Space, start: Point, size: Array, step: Step, past: CurvaturePairs
+        self,
+        objective: Objective,
+        start: Point,
+        size: Array,
+        step: Step,
+        follow: Operator,
+        past: CurvaturePairs,
     ) -> CurvaturePairs:
-        x = step.end.x
-
-        def bring(u: Arrays) -> Arrays:
-            return space.transport(start.x, x, u)
-
-        change = add(step.end.grad, -1, bring(start.grad))
+        space, x = objective.space, step.end.x
+        change = add(step.end.grad, -1, follow(start.grad))
         change_size = space.norm(x, change)
         y = scale(1 / change_size, change)
         pair = CurvaturePairs(
             step.heading, y, step.length / change_size, space.inner(x, step.heading, y)
         )
-        past = past._replace(s=jax.vmap(bring)(past.s), y=jax.vmap(bring)(past.y))
+        past = past._replace(s=jax.vmap(follow)(past.s), y=jax.vmap(follow)(past.y))
         longer = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old[:-1]]), pair, past)
         return select((pair.cosine > space.epsilon) & jnp.isfinite(pair.ratio), longer, past)

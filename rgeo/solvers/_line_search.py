@@ -55,8 +55,9 @@ class _Search(NamedTuple):
 def take(objective: Objective, start: Point, unit: Arrays, fall: Array, length: Array) -> Step:
     """The step of this length along `unit`, where the slope at the start is `-fall`."""
     space = objective.space
-    end = objective.evaluate(space.retract(start.x, scale(length, unit)))
-    heading = space.transport(start.x, end.x, unit)
+    u = scale(length, unit)
+    end = objective.evaluate(space.retract(start.x, u))
+    heading = space.transport_along(start.x, u, end.x, unit)
     return Step(end, heading, length, space.inner(end.x, end.grad, heading) / fall)
 
 

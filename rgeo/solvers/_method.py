@@ -1,6 +1,7 @@
 """What the loop asks of a method, and the part that all line-search methods share."""
 
 import dataclasses
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -8,19 +9,28 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._leaves.space import Arrays, Space, scale, select
-from rgeo._numerics.guards import safe_reciprocal
 from rgeo.solvers._line_search import Step, search, take
+from rgeo.solvers._linear import Operator, normalized
 from rgeo.solvers._objective import Objective, Point
+from rgeo.solvers._verdict import Finding, examine
 
 
 class Move(NamedTuple):
-    """One step of a method. `stuck` says that trying again would not help."""
+    """One step of a method.
+
+    Attributes:
+        stuck: Trying again would not help.
+        hopeful: The method has more to try, even if this step gained nothing.
+        solved: The method knows `end` to be a minimum, so that it needs no examination.
+    """
 
     end: Point
     memory: Any
     stuck: Array
     evals: ArrayLike
     hessian_evals: ArrayLike = 0
+    hopeful: ArrayLike = False
+    solved: ArrayLike = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +43,14 @@ class Method:
         self, objective: Objective, start: Point, memory: Any, step_size: ArrayLike | None
     ) -> Move:
         raise NotImplementedError
+
+    def _examine(self, objective: Objective, at: Point, memory: Any, may_polish: Array) -> Finding:
+        """The verdict on a point at which the moves have stopped gaining, or a better point."""
+        return examine(objective, at, may_polish)
+
+    def _resume(self, space: Space, memory: Any, step_size: ArrayLike | None) -> Any:
+        """The memory at such a better point."""
+        return self._init(space, step_size)
 
 
 class DescentMemory(NamedTuple):
@@ -58,12 +76,20 @@ class Descent(Method):
     def _no_past(self, space: Space) -> Any:
         return None
 
-    def _direction(self, space: Space, start: Point, past: Any) -> Arrays:
+    def _direction(self, objective: Objective, start: Point, past: Any) -> Arrays:
         """A direction in which the value falls."""
         raise NotImplementedError
 
-    def _remember(self, space: Space, start: Point, size: Array, step: Step, past: Any) -> Any:
-        """The past at the end of `step`, which followed a direction of length `size`."""
+    def _remember(
+        self,
+        objective: Objective,
+        start: Point,
+        size: Array,
+        step: Step,
+        follow: Operator,
+        past: Any,
+    ) -> Any:
+        """The past after `step`, which took a direction of length `size`. `follow` transports."""
         return None
 
     def _init(self, space: Space, step_size: ArrayLike | None) -> DescentMemory:
@@ -79,19 +105,22 @@ class Descent(Method):
     ) -> tuple[Move, Arrays]:
         """The move, and the tangent vector that makes it."""
         space, evals = objective.space, jnp.ones((), jnp.int32)
-        direction = self._direction(space, start, memory.past)
-        size = space.norm(start.x, direction)
-        unit = scale(safe_reciprocal(size), direction)
+        unit, size = normalized(space, start.x, self._direction(objective, start, memory.past))
         fall = -space.inner(start.x, start.grad, unit)
         if step_size is None:
-            guess = jnp.where(memory.rate > 0, size if self._sized else memory.rate * fall, 1)
+            first = size if objective.preconditioner(start.x) else 1
+            guess = jnp.where(memory.rate > 0, size if self._sized else memory.rate * fall, first)
             step, evals = search(objective, start, unit, fall, guess, flatness=self._flatness)
         else:
             step = take(objective, start, unit, fall, (size * step_size).astype(space.dtype))
 
+        u = scale(step.length, unit)
+        follow = functools.partial(space.transport_along, start.x, u, step.end.x)
         failed = (step.length == 0) & (step_size is None)
         rate = step.length / fall / jnp.maximum(1 + step.slope, 1 / 32)
-        kept = DescentMemory(rate, self._remember(space, start, size, step, memory.past))
+        kept = DescentMemory(
+            rate, self._remember(objective, start, size, step, follow, memory.past)
+        )
         kept = select(failed, self._init(space, step_size), kept)
         move = Move(step.end, kept, failed & (memory.rate == 0), evals)
-        return move, scale(step.length, unit)
+        return move, u

@@ -21,18 +21,28 @@ class Status(enum.IntEnum):
     NOT_FINITE = 3
     OFF_MANIFOLD = 4
     RUNNING = 5
+    STALLED = 6
+    UNBOUNDED = 7
 
 
 _MESSAGES = {
     Status.CONVERGED: "converged",
     Status.STEP_LIMIT: "reached the step limit; raise max_steps or try another method",
     Status.LINE_SEARCH_FAILED: (
-        "the line search failed, or the trust region shrank to nothing; check that the function "
-        "is smooth, that the gradient is right and that gtol is above rounding"
+        "no step gains what the gradient promises; check for a kink (abs, max, a norm at 0), a "
+        "wall of NaN, a wrong gradient, or a gtol below rounding"
     ),
     Status.NOT_FINITE: "the value or the gradient is not finite; check the start and step_size",
     Status.OFF_MANIFOLD: "the start is off its manifold; move it there with rgeo.project",
     Status.RUNNING: "still running",
+    Status.STALLED: (
+        "rounding hides the way along a valley, so this may be no minimum; use float64, centre "
+        "the data, or use least_squares for a fit"
+    ),
+    Status.UNBOUNDED: (
+        "the value fell until the point ran out of range, so there seems to be no minimum; check "
+        "the sign, or add a penalty or a constraint"
+    ),
 }
 
 

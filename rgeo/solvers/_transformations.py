@@ -12,13 +12,14 @@ from rgeo._leaves.membership import check
 from rgeo._leaves.paths import PyTree, by_path, replace
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.space import Space
+from rgeo._numerics.precision import full_precision
 from rgeo._transforms.state import check_buffers
 from rgeo._transforms.walk import Transformation, require_params
 from rgeo.solvers._conjugate_gradient import ConjugateGradient
 from rgeo.solvers._gradient_descent import GradientDescent
 from rgeo.solvers._lbfgs import LBFGS
 from rgeo.solvers._method import Descent, DescentMemory
-from rgeo.solvers._objective import Objective
+from rgeo.solvers._objective import Objective, Preconditioner
 
 
 class LineSearchState(NamedTuple):
@@ -39,7 +40,9 @@ class LineSearchState(NamedTuple):
     memory: DescentMemory
 
 
-def lbfgs(manifolds: Manifolds, *, memory_size: int = 10) -> Transformation:
+def lbfgs(
+    manifolds: Manifolds, *, memory_size: int = 10, preconditioner: Preconditioner | None = None
+) -> Transformation:
     """`rgeo.solvers.LBFGS` with its line search, called as `optax.lbfgs` is.
 
     `update` takes `value_fn`, and `value` if it is known. Other keywords that `value_fn` names
@@ -52,12 +55,17 @@ def lbfgs(manifolds: Manifolds, *, memory_size: int = 10) -> Transformation:
         >>> bool(f(rgeo.apply_updates(x, updates, rgeo.Sphere())) < value)
         True
     """
-    return _transformation(LBFGS(memory_size), manifolds)
+    return _transformation(LBFGS(memory_size), manifolds, preconditioner)
 
 
-def cg(manifolds: Manifolds, *, beta: str = "hestenes_stiefel") -> Transformation:
+def cg(
+    manifolds: Manifolds,
+    *,
+    beta: str = "hestenes_stiefel",
+    preconditioner: Preconditioner | None = None,
+) -> Transformation:
     """`rgeo.solvers.ConjugateGradient` with its line search, called as `rgeo.lbfgs` is."""
-    return _transformation(ConjugateGradient(beta), manifolds)
+    return _transformation(ConjugateGradient(beta), manifolds, preconditioner)
 
 
 def gd(manifolds: Manifolds) -> Transformation:
@@ -65,7 +73,9 @@ def gd(manifolds: Manifolds) -> Transformation:
     return _transformation(GradientDescent(), manifolds)
 
 
-def _transformation(method: Descent, default: Manifolds) -> Transformation:
+def _transformation(
+    method: Descent, default: Manifolds, preconditioner: Preconditioner | None = None
+) -> Transformation:
     parse(default)
 
     def init(params: PyTree) -> LineSearchState:
@@ -101,8 +111,9 @@ def _transformation(method: Descent, default: Manifolds) -> Transformation:
             held = {path: x for path, x in points.items() if path not in moving}
             return value_fn(replace(tree, held), **keywords)
 
-        objective, egrad = Objective(space, fun), [jnp.conj(g) for g in space.arrays(grads)]
-        known = fun(space.tree(space.start)) if value is None else value
+        objective = Objective(space, fun, preconditioner=preconditioner)
+        egrad = [jnp.conj(g) for g in space.arrays(grads)]
+        known = full_precision(fun)(space.tree(space.start)) if value is None else value
         start = objective.point(space.start, known, egrad)
         move, step = method._descend(objective, start, state.memory, None)
 

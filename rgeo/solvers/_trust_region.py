@@ -1,24 +1,22 @@
 """Newton's method within a trust region."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.space import Arrays, Space, add, scale, select
+from rgeo._leaves.space import Arrays, Space, scale, select
 from rgeo._numerics.arguments import require_count
-from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.loops import while_loop
 from rgeo.solvers._line_search import take
+from rgeo.solvers._linear import Operator, calibrated, conjugate_gradients, normalized
 from rgeo.solvers._method import Method, Move
 from rgeo.solvers._objective import Objective, Point
 
 
-class _Region(NamedTuple):
-    radius: Array
+class Region(NamedTuple):
+    radius: Array  # In the norm of the preconditioner's inverse; 0 before the first step.
     steepest: Array  # The largest gradient norm so far.
 
 
@@ -27,7 +25,7 @@ class TrustRegion(Method):
     """Minimises a quadratic model within a radius, by truncated conjugate gradients.
 
     Hessian-vector products come from differentiating the gradient. `step_size` is the first
-    radius, 1 by default. Absil, Baker and Gallivan, "Trust-Region Methods on Riemannian
+    radius: by default 1, or the length of the preconditioned gradient. Absil, Baker and Gallivan, "Trust-Region Methods on Riemannian
     Manifolds" (2007).
 
     Args:
@@ -40,82 +38,63 @@ class TrustRegion(Method):
         if self.max_inner_steps is not None:
             require_count(1, max_inner_steps=self.max_inner_steps)
 
-    def _init(self, space: Space, step_size: ArrayLike | None) -> _Region:
-        radius = jnp.asarray(1 if step_size is None else step_size, space.dtype)
-        return _Region(radius, jnp.zeros_like(radius))
+    def _init(self, space: Space, step_size: ArrayLike | None) -> Region:
+        radius = jnp.asarray(0 if step_size is None else step_size, space.dtype)
+        return Region(radius, jnp.zeros_like(radius))
 
     def _move(
-        self, objective: Objective, start: Point, memory: _Region, step_size: ArrayLike | None
+        self, objective: Objective, start: Point, memory: Region, step_size: ArrayLike | None
     ) -> Move:
         space, steepest = objective.space, jnp.maximum(memory.steepest, start.grad_norm)
         # Solving ever more exactly as the gradient falls makes the convergence quadratic.
         tolerance = jnp.clip(start.grad_norm / steepest, space.epsilon**0.5, 0.1)
         most = self.max_inner_steps or min(2 * sum(part.size for part in start.x), 2**30)
-        model = _solve_model(space, start, objective.hessian(start), memory.radius, tolerance, most)
+        x, (hessian, given) = start.x, self._model(objective, start)
+        first = stretch = jnp.ones_like(steepest)
+        if given:
+            given, gain = calibrated(space, x, given, start.downhill)
+            stretch = jnp.sqrt(gain)
+            slope = space.inner(x, start.downhill, given(start.downhill))
+            first = stretch * start.grad_norm * jnp.sqrt(slope)
+        radius = stretch * jnp.where(memory.radius > 0, memory.radius, first)
 
-        size = space.norm(start.x, model.u)
-        unit, length = scale(safe_reciprocal(size), model.u), size * memory.radius
-        fall, extent = -space.inner(start.x, start.grad, unit), objective.extent(start.x, unit)
-        step = take(objective, start, unit, fall, length)
-        blurred = objective.is_blurred(start, step.end, length / extent)
-        gain = jnp.where(
-            blurred, fall * length * (1 - step.slope) / 2, start.value - step.end.value
+        # The model's lengths are in units of the radius, and its slopes in units of the gradient.
+        def curved(u: Arrays) -> Arrays:
+            return scale(radius / start.grad_norm, hessian(u))
+
+        model = conjugate_gradients(
+            space, x, curved, start.downhill, tolerance, most, given, bounded=True
         )
-        quality = gain / start.grad_norm / (model.gain * memory.radius)
-        # A wrong gradient promises gains that no value shows, down to the shortest steps.
-        unseen = blurred & (step.slope < -0.99) & (step.end.value > start.value)
-        quality = jnp.where(step.end.finite & ~unseen, quality, 0)
+        unit, size = normalized(space, x, model.u)
+        length = size * radius
+        end, quality, promise = attempt(objective, start, unit, length, model.gain * radius)
 
-        radius = jnp.where((quality > 0.75) & model.at_edge, 2 * memory.radius, memory.radius)
-        radius = jnp.where(quality >= 0.25, radius, length / 4)
-        end, stuck = select(quality > 0.1, step.end, start), ~(radius > space.epsilon * extent)
-        return Move(end, _Region(radius, steepest), stuck, 2, model.products)
+        grown = jnp.where((quality > 0.75) & model.cut_short, 2, 1)
+        factor = jnp.where(quality >= 0.25, grown, model.length / 4)
+        taken = quality > 0.1
+        stuck = ~(factor * length / model.length > space.epsilon * objective.extent(x, unit, 0))
+        hopeful = ~taken & (promise > objective.noise(start))
+        region = Region(factor * radius / stretch, steepest)
+        return Move(select(taken, end, start), region, stuck, 2, model.products, hopeful)
 
-
-class _Model(NamedTuple):
-    """Lengths are in units of the radius, and slopes in units of the gradient's norm."""
-
-    u: Arrays
-    gain: Array
-    rest: Arrays
-    heading: Arrays
-    rest2: Array
-    products: Array
-    at_edge: Array
+    def _model(self, objective: Objective, start: Point) -> tuple[Operator, Operator | None]:
+        """The model's Hessian, and a preconditioner for it."""
+        return objective.hessian(start), objective.preconditioner(start.x)
 
 
-def _solve_model(
-    space: Space,
-    start: Point,
-    hessian: Callable[[Arrays], Arrays],
-    radius: Array,
-    tolerance: Array,
-    most: int,
-) -> _Model:
-    """Steihaug and Toint's iteration, which stops at the edge or at negative curvature."""
-    x = start.x
+def attempt(
+    objective: Objective, start: Point, unit: Arrays, length: Array, foretold: Array
+) -> tuple[Point, Array, Array]:
+    """Takes a step for which a model has `foretold` a gain, in units of the gradient's norm.
 
-    def step(m: _Model) -> _Model:
-        image = scale(radius / start.grad_norm, hessian(m.heading))
-        curvature = space.inner(x, m.heading, image)
-        pairs = (m.u, m.u), (m.u, m.heading), (m.heading, m.heading)
-        uu, ud, dd = (space.inner(x, *pair) for pair in pairs)
-        to_edge = (1 - uu) / (ud + jnp.sqrt(ud**2 + dd * (1 - uu)))
-        # A Hessian that is not finite leaves a step along the heading, which may still gain.
-        curvature = jnp.where(jnp.isfinite(curvature), curvature, 0)
-        at_edge = m.rest2 >= to_edge * curvature
-        length = jnp.where(at_edge, to_edge, m.rest2 / curvature)
-
-        rest = space.each("project_tangent", x, add(m.rest, -length, image))
-        rest2 = space.inner(x, rest, rest)
-        gain = m.gain + length * (m.rest2 - length * curvature / 2)
-        u, heading = add(m.u, length, m.heading), add(rest, rest2 / m.rest2, m.heading)
-        return _Model(u, gain, rest, heading, rest2, m.products + 1, at_edge)
-
-    zero, down = jnp.zeros_like(radius), space.each("project_tangent", x, start.downhill)
-    rest2, products = space.inner(x, down, down), jnp.zeros((), jnp.int32)
-    return while_loop(
-        lambda m: ~m.at_edge & (m.rest2 > tolerance**2) & (m.products < most),
-        step,
-        _Model(scale(0, down), zero, down, down, rest2, products, jnp.array(False)),
-    )
+    Gives its end, the share of that gain that came true, and the gain that the slope promised.
+    """
+    fall = -objective.space.inner(start.x, start.grad, unit)
+    step = take(objective, start, unit, fall, length)
+    blurred = objective.is_blurred(start, step.end, length / objective.extent(start.x, unit, 0))
+    gain = jnp.where(blurred, fall * length * (1 - step.slope) / 2, start.value - step.end.value)
+    quality = gain / start.grad_norm / foretold
+    # A wrong gradient promises gains that no value shows, down to the shortest steps.
+    unseen = blurred & (step.slope < -0.99) & (step.end.value > start.value)
+    valid = step.end.finite & ~unseen & ~jnp.isnan(quality)
+    return step.end, jnp.where(valid, quality, 0), fall * length

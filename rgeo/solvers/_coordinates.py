@@ -1,0 +1,51 @@
+"""A tangent vector as one row of real numbers, for the methods that hold whole matrices."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rgeo._leaves.space import Arrays, Space
+from rgeo._numerics.dtypes import common_dtype
+
+
+def size_of(x: Arrays) -> int:
+    """How many real numbers a point holds."""
+    return sum(part.size * (1 + jnp.iscomplexobj(part)) for part in x)
+
+
+def flatten(arrays: Arrays) -> Array:
+    """The entries in a row, a complex array's real parts before its imaginary ones."""
+    pieces = [
+        piece.ravel()
+        for part in arrays
+        for piece in ((part.real, part.imag) if jnp.iscomplexobj(part) else (part,))
+    ]
+    return jnp.concatenate([piece.astype(common_dtype(*pieces)) for piece in pieces])
+
+
+def unflatten(like: Arrays, row: Array) -> Arrays:
+    def shaped(part: Array, piece: Array) -> Array:
+        piece = piece.astype(part.real.dtype)
+        piece = jax.lax.complex(*jnp.split(piece, 2)) if jnp.iscomplexobj(part) else piece
+        return piece.reshape(part.shape)
+
+    ends = np.cumsum([size_of([part]) for part in like])
+    return list(map(shaped, like, jnp.split(row, ends[:-1])))
+
+
+def per_coordinate(like: Arrays, numbers: Arrays) -> Array:
+    """A real number for each entry, as a row: twice for a complex entry."""
+    pairs = zip(like, numbers, strict=True)
+    return flatten([jnp.stack([n, n]) if jnp.iscomplexobj(part) else n for part, n in pairs])
+
+
+def tangent(space: Space, x: Arrays, coordinates: Arrays) -> Arrays:
+    """The tangent vector that any arrays stand for."""
+    return space.each("project_tangent", x, space.each("from_frame", x, coordinates))
+
+
+def spanning(space: Space, x: Arrays) -> Arrays:
+    """The tangent vectors that the coordinates' axes stand for, along a first axis."""
+    axes = jnp.eye(size_of(x), dtype=space.dtype)
+    return jax.vmap(lambda row: tangent(space, x, unflatten(x, row)))(axes)

@@ -1,0 +1,143 @@
+"""Minimising a function: at once, or one step at a time."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike
+
+from rgeo._leaves.membership import check, is_member
+from rgeo._leaves.paths import PyTree
+from rgeo._leaves.patterns import Manifolds
+from rgeo._leaves.space import Space
+from rgeo.solvers._conjugate_gradient import ConjugateGradient
+from rgeo.solvers._gradient_descent import GradientDescent, Nesterov
+from rgeo.solvers._implicit import solve
+from rgeo.solvers._lbfgs import LBFGS
+from rgeo.solvers._loop import Loop, SolverState
+from rgeo.solvers._method import Method
+from rgeo.solvers._objective import Objective, Preconditioner, with_args
+from rgeo.solvers._result import Result
+from rgeo.solvers._trust_region import TrustRegion
+
+_METHODS = {
+    "gd": GradientDescent(),
+    "nesterov": Nesterov(),
+    "cg": ConjugateGradient(),
+    "lbfgs": LBFGS(),
+    "trust_region": TrustRegion(),
+}
+
+
+class Solver:
+    """`rgeo.minimize`, one step at a time. It takes the same arguments.
+
+    Examples:
+        >>> solver = rgeo.solvers.Solver(lambda x: x[1], jnp.array([1.0, 0.0]), rgeo.Sphere())
+        >>> state, step = solver.init(), jax.jit(solver.step)
+        >>> while state.running:
+        ...     state = step(state)
+        >>> round(float(solver.result(state).value), 6)
+        -1.0
+    """
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        x0: PyTree,
+        manifolds: Manifolds,
+        method: str | Method = "lbfgs",
+        max_steps: int = 1000,
+        gtol: ArrayLike | None = None,
+        step_size: ArrayLike | None = None,
+        *,
+        args: tuple[Any, ...] = (),
+        grad: Callable[..., PyTree] | None = None,
+        has_aux: bool = False,
+        history: bool = False,
+        progress: int = 0,
+        preconditioner: Preconditioner | None = None,
+    ) -> None:
+        if not isinstance(method, Method) and method not in list(_METHODS):
+            raise ValueError(
+                f"method must be one of {', '.join(map(repr, _METHODS))}, or an object such as "
+                f"rgeo.solvers.LBFGS(memory_size=20), but it is {method!r}."
+            )
+        method = method if isinstance(method, Method) else _METHODS[method]
+        fun, grad = with_args(fun, args), grad and with_args(grad, args)
+        check(x0, manifolds)
+        space = self._space = Space(x0, manifolds)
+        objective = Objective(space, fun, grad, has_aux, preconditioner)
+        loop = self._loop = Loop(objective, method, max_steps, gtol, step_size, history, progress)
+        self._start = jax.jit(lambda: loop.init(space.start, is_member(x0, manifolds)))
+        self._step = jax.jit(loop.step)
+
+    def init(self) -> SolverState:
+        """The state at `x0`."""
+        return self._start()
+
+    def step(self, state: SolverState) -> SolverState:
+        """The state after one more step. A state that has stopped stays as it is."""
+        return self._step(state)
+
+    def result(self, state: SolverState) -> Result:
+        """The current point; after a failure, the best one."""
+        result = self._loop.result(state)
+        return dataclasses.replace(result, x=self._space.stored(result.x))
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: PyTree,
+    manifolds: Manifolds,
+    method: str | Method = "lbfgs",
+    max_steps: int = 1000,
+    gtol: ArrayLike | None = None,
+    step_size: ArrayLike | None = None,
+    *,
+    args: tuple[Any, ...] = (),
+    grad: Callable[..., PyTree] | None = None,
+    has_aux: bool = False,
+    history: bool = False,
+    progress: int = 0,
+    preconditioner: Preconditioner | None = None,
+) -> Result:
+    """Minimises a smooth function of a pytree over its manifolds.
+
+    Each call compiles. For many solves, call it inside `jax.jit` or `jax.vmap`.
+
+    Args:
+        fun: Gives one real number from `(x, *args)`.
+        x0: The start: any pytree, on its manifolds.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        method: "gd", "nesterov", "cg", "lbfgs", "trust_region", or one of `rgeo.solvers`' methods.
+        max_steps: The step limit.
+        gtol: The Riemannian gradient norm that counts as converged. By default it is what a
+            relative change in `x` of 1e-6 (float32) or 1e-11 (float64) makes of the gradient,
+            once the value has stopped falling too.
+        step_size: A fixed multiple of each direction to step by. `None` means a line search.
+        args: Further arguments for `fun` and `grad`.
+        grad: Gives the Euclidean gradient from `(x, *args)`, as `jax.grad(fun)` would.
+        has_aux: Whether `fun` returns a pair of its value and anything else.
+        history: Whether to record the value and the gradient norm after every step.
+        progress: Prints a line to stderr every so many steps; `True` means 10.
+
+    Returns:
+        A `rgeo.solvers.Result`. Failure is its `status`, not an exception.
+
+    Examples:
+        >>> a = jnp.diag(jnp.array([1.0, 2.0, 5.0]))
+        >>> result = rgeo.minimize(lambda x: -x @ a @ x, jnp.ones(3) / 3**0.5, rgeo.Sphere())
+        >>> bool(result.success), round(float(result.value), 4)
+        (True, -5.0)
+    """
+    options = {
+        "grad": grad,
+        "has_aux": has_aux,
+        "history": history,
+        "progress": progress,
+        "preconditioner": preconditioner,
+    }
+    solver = Solver(fun, x0, manifolds, method, max_steps, gtol, step_size, args=args, **options)  # type: ignore[arg-type]
+    return solve(solver._loop, solver.init)
