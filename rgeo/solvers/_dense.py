@@ -26,13 +26,17 @@ def triangle(columns: Array) -> Array:
     return jnp.stack(rows, 1) * sizes
 
 
-def back_substitute(lower: Array) -> Array:
-    """The best multiples of the other columns to match the last, given their `triangle`."""
-    factor, target = lower[:-1, :-1], lower[-1, :-1]
-    if len(lower) > _FEW:
-        return lapack.solve_lower_transposed(factor, target[:, None])[:, 0]
+def solve_transposed(lower: Array, target: Array) -> Array:
+    """Solves R y = target, given the transpose of R."""
+    if len(lower) >= _FEW:
+        return lapack.solve_lower_transposed(lower, target[:, None])[:, 0]
     found = []
-    for i in reversed(range(len(factor))):
-        found.append(target[i] / factor[i, i])
-        target = target - found[-1] * factor[i]
+    for i in reversed(range(len(lower))):
+        found.append(target[i] / lower[i, i])
+        target = target - found[-1] * lower[i]
     return jnp.stack(found[::-1])
+
+
+def solve_normal(lower: Array, target: Array) -> Array:
+    """Solves RᵀR y = target."""
+    return solve_transposed(lower, solve_transposed(lower.T[::-1, ::-1], target[::-1])[::-1])

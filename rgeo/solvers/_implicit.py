@@ -18,10 +18,11 @@ from rgeo._numerics.arguments import is_traced
 from rgeo.manifolds.base import Manifold
 from rgeo.solvers._linear import calibrated, conjugate_gradients, normalized
 from rgeo.solvers._coordinates import size_of
+from rgeo.solvers._constraints import ConstrainedLoop
 from rgeo.solvers._loop import Loop
 from rgeo.solvers._objective import Objective, Point
 from rgeo.solvers._result import Result
-from rgeo.solvers._units import balanced, times
+from rgeo.solvers._units import balance, scaled, times
 
 _MOST_PRODUCTS = 100_000
 
@@ -40,13 +41,30 @@ def opened(f: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], li
     return call, [value for value in program.consts if is_traced(value)]
 
 
-def solve(loop: Loop, start: Callable[[], Any]) -> Result:
+def solve(loop: Loop | ConstrainedLoop, start: Callable[[], Any]) -> Result:
     """Compiles and runs a loop. Its `x`, `value` and `aux` get the derivatives of a minimum's."""
     run, inputs = opened(jax.jit(lambda: loop.result(loop.finish(start()))))
     result = run(lax.stop_gradient(inputs))
-    if inputs:
+    if inputs and loop.without_derivative:
+        result = _refusing_derivatives(loop.without_derivative, result, inputs)
+    elif inputs:
         result = _with_derivatives(loop.objective, result)
     return dataclasses.replace(result, x=loop.objective.space.stored(result.x))
+
+
+def _refusing_derivatives(cause: str, result: Result, inputs: list[Array]) -> Result:
+    @jax.custom_jvp
+    def found(result: Result, inputs: list[Array]) -> Result:
+        return result
+
+    @found.defjvp
+    def _(primals: Any, tangents: Any) -> Any:
+        raise NotImplementedError(
+            f"A solution with {cause} has no derivative in rgeo. To treat it as a constant, put "
+            "jax.lax.stop_gradient round what the solve depends on."
+        )
+
+    return found(result, inputs)
 
 
 def _with_derivatives(objective: Objective, result: Result) -> Result:
@@ -106,15 +124,16 @@ def _inverse_hessian(objective: Objective, at: Point, b: Arrays) -> Arrays:
         return add(across, 1, parts(hessian(along))[0])
 
     def inverse(_: Any, b: Arrays) -> Arrays:
-        (along, across), model = parts(b), balanced(objective, at)
-        unit, size = normalized(space, x, times(model.units, along))
+        (along, across), units = parts(b), balance(objective, at)[0]
+        model = scaled(objective, at, units)
+        unit, size = normalized(space, x, times(units, along))
         given = model.precondition and calibrated(space, x, model.precondition, unit)[0]
         most, rounding = min(20 * size_of(x) + 20, _MOST_PRODUCTS), 4 * space.epsilon
         found = conjugate_gradients(
             space, x, model.hessian, unit, rounding, most, given, flat=rounding / 2
         )
         size = jnp.where(found.rest <= space.epsilon**0.5, size, jnp.nan)
-        return add(across, 1, times(model.units, scale(size, found.u)))
+        return add(across, 1, times(units, scale(size, found.u)))
 
     def transposed_inverse(_: Any, covector: Arrays) -> Arrays:
         egrad = [jnp.conj(part) for part in covector]

@@ -16,18 +16,18 @@ from rgeo._leaves.space import Arrays, Space, scale, select
 from rgeo._numerics.guards import length, safe_reciprocal
 from rgeo._numerics.loops import repeat
 from rgeo.solvers._coordinates import flatten, per_coordinate, spanning, tangent, unflatten
-from rgeo.solvers._dense import back_substitute, triangle
+from rgeo.solvers._dense import solve_normal, solve_transposed, triangle
 from rgeo.solvers._linear import normalized
 from rgeo.solvers._method import Method, Move
 from rgeo.solvers._objective import Point
 from rgeo.solvers._residuals import Residuals
 from rgeo.solvers._trust_region import TrustRegion, attempt
-from rgeo.solvers._units import PROBES, scatter, sizes, times
+from rgeo.solvers._units import PROBES, reach, scatter, sizes, times
 
-import os
-_FIRST_DAMPING = float(os.environ.get("L0", 1e-2))
-_KEEP = float(os.environ.get("KEEP", 0.5))
-_KAPPA = float(os.environ.get("KAPPA", 0.1))
+_FIRST_DAMPING = 0.01
+# A parameter is scaled as if a change of its own size moved the residuals by this share or more.
+# Else one that hardly matters at a bad start would be sent arbitrarily far.
+_LEAST_EFFECT = 0.1
 
 
 class _Damping(NamedTuple):
@@ -49,49 +49,55 @@ class Factorized(Method):
 
     def _move(self, objective: Any, start: Point, memory: _Damping, step_size: Any) -> Move:
         space, x, epsilon = objective.space, start.x, objective.space.epsilon
-        residuals, change = objective.linearized(x)
-        axes = spanning(space, x)
-        lower = triangle(jnp.concatenate([jax.vmap(change)(axes), -residuals[None]]))
+        (residuals, change, residuals_at), axes = objective.linearized(x), spanning(space, x)
+        jacobian = jax.vmap(change)(axes)
+        lower = triangle(jnp.concatenate([jacobian, -residuals[None]]))
         factor, target, size = lower[:-1, :-1], lower[-1, :-1], length(lower[-1], (0,))[0]
 
-        def magnitudes(row: Array) -> Array:
-            return per_coordinate(x, sizes(space, x, tangent(space, x, unflatten(x, row))))
+        def vector(row: Array) -> Arrays:
+            return tangent(space, x, unflatten(x, row))
 
-        columns = length(jax.vmap(magnitudes, 1, 1)(factor), (1,))[:, 0]
-        reach = per_coordinate(x, _reach(space, x))
-        # A parameter that hardly matters here must not be sent arbitrarily far.
-        least = _KAPPA * size / jnp.maximum(reach, 1)
-        scales = jnp.maximum(jnp.maximum(columns, least), _KEEP * memory.scales)
+        magnitudes = jax.vmap(lambda row: per_coordinate(x, sizes(space, x, vector(row))), 1, 1)
+        columns, far = length(magnitudes(factor), (1,))[:, 0], per_coordinate(x, reach(space, x))
+        least = _LEAST_EFFECT * size / jnp.maximum(far, 1)
+        scales = jnp.maximum(jnp.maximum(columns, least), memory.scales / 2)
         eye = jnp.eye(len(scales), dtype=space.dtype)
         if any(curved_name(leaf.manifold) for leaf in space.leaves.values()):
             # Coordinates that leave the tangent space are held at 0 by equations of their own.
             across = eye - jax.vmap(lambda u: flatten(space.each("to_frame", x, u)))(axes)
-            lower = _with_equations(factor, target, across * columns[:, None])
-            factor, target = lower[:-1, :-1], lower[-1, :-1]
+            factor, target = _with_equations(factor, target, across * columns[:, None])
 
-        units = safe_reciprocal(scales)
-        scaled, root = factor * units[:, None], jnp.sqrt(memory.damping)
-        y = back_substitute(_with_equations(scaled, target, root * eye))
-        foretold = jnp.sum(jnp.sum(y[:, None] * scaled, 0) ** 2) / 2 + jnp.sum((root * y) ** 2)
-        unit, distance = normalized(space, x, tangent(space, x, unflatten(x, units * y)))
-        end, quality, _ = attempt(objective, start, unit, distance, foretold / start.grad_norm)
+        units, root = safe_reciprocal(scales), jnp.sqrt(memory.damping)
+        damped, goal = _with_equations(factor * units[:, None], target, root * eye)
+        y = solve_transposed(damped, goal)
+        foretold = (jnp.sum(goal**2) + jnp.sum((root * y) ** 2)) / 2
+        # A second solve takes out what the straight step missed, and so follows a bending valley.
+        missed = residuals_at(space.retract(x, vector(units * y))) - residuals
+        missed -= jnp.sum((units * y)[:, None] * jacobian, 0)
+        bend = solve_normal(damped, jnp.sum(units[:, None] * jacobian * missed[None], 1))
+        y = jnp.where(jnp.sum(bend**2) < jnp.sum(y**2) / 4, y - bend, y)
+        end = objective.evaluate(space.retract(x, vector(units * y)))
 
         # The part of the residuals that a step could remove, beside the rounding of both.
-        reducible = length(target, (0,))[0]
-        rounding = epsilon * length(columns * reach, (0,))[0] + epsilon ** (2 / 3) * size
+        reducible, rounding = length(target, (0,))[0], epsilon * length(columns * far, (0,))[0]
         full_rank = jnp.all(jnp.abs(jnp.diagonal(factor)) > 16 * epsilon * columns)
-        solved = full_rank & (reducible <= rounding)
+        solved = full_rank & (reducible <= rounding + epsilon ** (2 / 3) * size)
 
-        taken = quality > 1e-4
-        factor = jnp.where(taken, jnp.maximum(0.1, 1 - (2 * quality - 1) ** 3), memory.growth)
-        damping = jnp.maximum(memory.damping * factor, epsilon**4)
+        # A gain too small for the values to show is taken on trust, while the slope goes on falling.
+        gain, blur = start.value - end.value, rounding * size + 16 * epsilon * start.value
+        nearer = reducible < memory.left
+        trusted = (foretold <= blur) & (jnp.abs(gain) <= blur)
+        held_back = foretold < reducible**2 / 8
+        quality = jnp.where(trusted, jnp.where(held_back | nearer, 1, 0.1), gain / foretold)
+        taken = end.finite & (quality > 1e-4)
+        eased = jnp.maximum(0.1, 1 - (2 * quality - 1) ** 3)
+        damping = jnp.maximum(memory.damping * jnp.where(taken, eased, memory.growth), epsilon**4)
         kept = _Damping(damping, jnp.where(taken, 2, 2 * memory.growth), scales, reducible)
-        held_back = (quality > 0.9) & (foretold < reducible**2 / 8) & (damping < memory.damping)
-        hopeful = jnp.where(
-            taken, held_back | (reducible < 0.9 * memory.left), foretold > objective.noise(start)
-        )
+        opens_up = held_back & (memory.growth == 2) & (damping < memory.damping / 2)
+        closes_in = opens_up | (reducible < 0.9 * memory.left)
+        hopeful = jnp.where(taken, closes_in, foretold > 16 * epsilon * start.value)
         stuck = ~(damping < epsilon**-2)
-        return Move(select(taken, end, start), kept, stuck, 2, 0, hopeful, solved)
+        return Move(select(taken, end, start), kept, stuck, 3, 0, hopeful, solved)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +106,7 @@ class MatrixFree(TrustRegion):
 
     def _model(self, objective: Residuals, start: Point) -> tuple[Any, Any]:  # type: ignore[override]
         space, x = objective.space, start.x
-        residuals, change = objective.linearized(x)
+        residuals, change, _ = objective.linearized(x)
         transposed = jax.linear_transpose(change, x)
 
         def pull(row: Array) -> Arrays:
@@ -118,21 +124,14 @@ class MatrixFree(TrustRegion):
         norms = repeat(2 * PROBES, probe, [jnp.zeros_like(part.real) for part in x])
         size = length(residuals, (0,))[0]
         units = [
-            safe_reciprocal(jnp.maximum(norm / size.astype(norm.dtype), _KAPPA / jnp.maximum(r, 1)))
-            for norm, r in zip(norms, _reach(space, x), strict=True)
+            safe_reciprocal(jnp.maximum(norm / size.astype(norm.dtype), _LEAST_EFFECT / jnp.maximum(r, 1)))
+            for norm, r in zip(norms, reach(space, x), strict=True)
         ]
         inverse = safe_reciprocal(size) * (2 * PROBES) ** 0.5
         return gauss_newton, lambda u: times(units, scale(inverse, times(units, scale(inverse, u))))
 
 
-def _reach(space: Space, x: Arrays) -> Arrays:
-    """For each entry, the length of a step that changes all its digits."""
-    return [
-        jnp.ones_like(part.real) if curved_name(leaf.manifold) else jnp.abs(part)
-        for leaf, part in zip(space.leaves.values(), x, strict=True)
-    ]
-
-
-def _with_equations(factor: Array, target: Array, more: Array) -> Array:
-    """The `triangle` of a problem that also asks for the product with `more` to be 0."""
-    return triangle(jnp.block([[factor, more], [target[None], jnp.zeros_like(target)[None]]]))
+def _with_equations(factor: Array, target: Array, more: Array) -> tuple[Array, Array]:
+    """The factor and target of a problem that also asks for the product with `more` to be 0."""
+    lower = triangle(jnp.block([[factor, more], [target[None], jnp.zeros_like(target)[None]]]))
+    return lower[:-1, :-1], lower[-1, :-1]

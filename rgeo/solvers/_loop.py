@@ -59,6 +59,11 @@ class Loop:
         require_non_negative(gtol=0 if self.gtol is None else self.gtol)
         require_positive(step_size=1 if self.step_size is None else self.step_size)
 
+    @property
+    def without_derivative(self) -> str | None:
+        """What keeps the solution from having a derivative, if anything does."""
+        return None if self.method._smooth else f"method={type(self.method).__name__}"
+
     def init(self, x: Arrays, is_member: ArrayLike = True) -> SolverState:
         space, count = self.objective.space, jnp.zeros((), jnp.int32)
         point = self.objective.evaluate(x)
@@ -81,6 +86,23 @@ class Loop:
         state = state._replace(status=jnp.where(off, int(Status.OFF_MANIFOLD), state.status))
         return self._record(state, jnp.array(True))
 
+    def restart(self, state: SolverState, x: Arrays, share: Array) -> SolverState:
+        """Takes over from a loop on another objective, and counts that as a step.
+
+        This one ends early, as converged, once the gradient has fallen to `share` of what it is.
+        """
+        point, no = self.objective.evaluate(x), jnp.array(False)
+        state = state._replace(
+            point=point,
+            best=point,
+            tolerance=jnp.maximum(share * point.grad_norm, 0 if self.gtol is None else self.gtol),
+            quiet_steps=jnp.zeros_like(state.quiet_steps),
+            first_value=point.value,
+            steps=state.steps + 1,
+            evals=state.evals + 1,
+        )
+        return self._record(self._judge(state, no, no), ~no)
+
     def step(self, state: SolverState) -> SolverState:
         return self._conclude(when(self._may_advance(state), self._advance, state))
 
@@ -93,13 +115,17 @@ class Loop:
             return stretch(state)
         return while_loop(lambda state: state.running, stretch, state)
 
-    def result(self, state: SolverState) -> Result:
-        """With `x` as arrays. It is the current point; after a failure, the best one."""
+    def end(self, state: SolverState) -> Point:
+        """The current point; after a failure, the best one."""
         current = state.running | (state.status == int(Status.CONVERGED))
-        ends = (point._replace(egrad=[], grad=[]) for point in (state.point, state.best))
-        x, value, _, _, grad_norm, aux = select(current, *ends)
+        return select(current, state.point, state.best)
+
+    def result(self, state: SolverState) -> Result:
+        """With `x` as arrays."""
+        end = self.end(state)
+        value, aux = self.objective.shown(end)
         counts = state.steps, state.evals, state.hessian_evals
-        return Result(x, value, grad_norm, aux, *counts, state.status, state.history)
+        return Result(end.x, value, end.grad_norm, aux, *counts, state.status, state.history)
 
     def _is_due(self, state: SolverState) -> Array:
         return (state.quiet_steps >= _QUIET_STEPS) & (self.gtol is None)
@@ -122,7 +148,7 @@ class Loop:
         # A start that may be a minimum already is examined as it is.
         stays = (state.steps == 0) & (quiet | stuck | solved)
         state = select(stays, state, moved._replace(quiet_steps=count))
-        return self._record(self._judge(state, stuck | stays, solved), ~stays)
+        return self._record(self._judge(state, stuck | stays | move.due, solved), ~stays)
 
     def _outcome(self, state: SolverState, move: Move) -> tuple[Array, Array]:
         """Whether a move gained visibly, and whether it was too slight to."""
@@ -144,7 +170,7 @@ class Loop:
         if self.gtol is None:
             due = stuck | (point.grad_norm == 0)
             state = state._replace(quiet_steps=jnp.where(due, _QUIET_STEPS, state.quiet_steps))
-            stuck = jnp.array(False)
+            stuck, solved = jnp.array(False), solved | (point.grad_norm < state.tolerance)
         else:
             solved = point.grad_norm <= state.tolerance
         status = jnp.asarray(int(Status.RUNNING), jnp.int32)
@@ -170,14 +196,16 @@ class Loop:
         room = state.steps < self.max_steps
         may_polish = room & (state.quiet_steps < _QUIET_STEPS + _POLISHING_STEPS)
         found = self.method._examine(self.objective, state.point, state.memory, may_polish)
-        moves = room & (found.gained | found.polished)
-        moved = self._moved(state, found.end)._replace(
-            memory=self.method._resume(self.objective.space, state.memory, self.step_size),
-            # After a gain, the method gets one step to show that it can go on.
-            quiet_steps=jnp.where(found.gained, _QUIET_STEPS - 1, state.quiet_steps + 1),
-        )
+        better = found.gained | found.polished
+        goes_on = better | (found.status == int(Status.RUNNING))
+        moves = room & goes_on
+        resumed = self.method._resume(self.objective.space, state.memory, self.step_size)
+        # After a gain, the method gets one step to show that it can go on.
+        quiet = jnp.where(found.gained, _QUIET_STEPS - 1, jnp.where(better, state.quiet_steps + 1, 0))
+        moved = self._moved(state, found.end)
+        moved = moved._replace(memory=select(better, resumed, state.memory), quiet_steps=quiet)
         state = select(moves, moved, state)
-        spent = found.gained & (state.steps >= self.max_steps)
+        spent = goes_on & ~found.polished & (state.steps >= self.max_steps)
         status = jnp.where(moves, int(Status.RUNNING), found.status)
         state = state._replace(
             evals=state.evals + found.evals,
@@ -187,7 +215,7 @@ class Loop:
         return self._record(state, moves)
 
     def _record(self, state: SolverState, is_new: Array) -> SolverState:
-        point = state.point
+        point = state.point._replace(value=self.objective.shown(state.point)[0])
         if state.history is not None:
             entries = zip(state.history, (point.value, point.grad_norm), strict=True)
             history = History(*(past.at[state.steps].set(now) for past, now in entries))

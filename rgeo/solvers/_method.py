@@ -22,6 +22,7 @@ class Move(NamedTuple):
         stuck: Trying again would not help.
         hopeful: The method has more to try, even if this step gained nothing.
         solved: The method knows `end` to be a minimum, so that it needs no examination.
+        due: The method asks for an examination.
     """
 
     end: Point
@@ -31,10 +32,18 @@ class Move(NamedTuple):
     hessian_evals: ArrayLike = 0
     hopeful: ArrayLike = False
     solved: ArrayLike = False
+    due: ArrayLike = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Method:
+    # Whether it is for smooth functions, and so takes constraints and gives derivatives.
+    _smooth: ClassVar[bool] = True
+
+    def _objective(self, given: Objective, gtol: ArrayLike | None) -> Objective:
+        """What the method minimises when it is given the user's function."""
+        return given
+
     def _init(self, space: Space, step_size: ArrayLike | None) -> Any:
         """The memory before the first step."""
         raise NotImplementedError

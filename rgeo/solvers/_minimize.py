@@ -11,6 +11,8 @@ from rgeo._leaves.membership import check, is_member
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space
+from rgeo.solvers._cma_es import CMAES
+from rgeo.solvers._constraints import ConstrainedLoop, Constraints
 from rgeo.solvers._conjugate_gradient import ConjugateGradient
 from rgeo.solvers._gradient_descent import GradientDescent, Nesterov
 from rgeo.solvers._implicit import solve
@@ -27,6 +29,7 @@ _METHODS = {
     "cg": ConjugateGradient(),
     "lbfgs": LBFGS(),
     "trust_region": TrustRegion(),
+    "cma_es": CMAES(),
 }
 
 
@@ -58,6 +61,8 @@ class Solver:
         history: bool = False,
         progress: int = 0,
         preconditioner: Preconditioner | None = None,
+        equality: Callable[..., PyTree] | None = None,
+        inequality: Callable[..., PyTree] | None = None,
     ) -> None:
         if not isinstance(method, Method) and method not in list(_METHODS):
             raise ValueError(
@@ -68,8 +73,11 @@ class Solver:
         fun, grad = with_args(fun, args), grad and with_args(grad, args)
         check(x0, manifolds)
         space = self._space = Space(x0, manifolds)
-        objective = Objective(space, fun, grad, has_aux, preconditioner)
-        loop = self._loop = Loop(objective, method, max_steps, gtol, step_size, history, progress)
+        objective = method._objective(Objective(space, fun, grad, has_aux, preconditioner), gtol)
+        loop: Any = Loop(objective, method, max_steps, gtol, step_size, history, progress)
+        if equality is not None or inequality is not None:
+            loop = ConstrainedLoop(loop, Constraints(space, equality, inequality, args))
+        self._loop = loop
         self._start = jax.jit(lambda: loop.init(space.start, is_member(x0, manifolds)))
         self._step = jax.jit(loop.step)
 
@@ -102,42 +110,65 @@ def minimize(
     history: bool = False,
     progress: int = 0,
     preconditioner: Preconditioner | None = None,
+    equality: Callable[..., PyTree] | None = None,
+    inequality: Callable[..., PyTree] | None = None,
 ) -> Result:
-    """Minimises a smooth function of a pytree over its manifolds.
+    """Finds a local minimum of a function of a pytree over its manifolds.
 
-    Each call compiles. For many solves, call it inside `jax.jit` or `jax.vmap`.
+    Each call compiles. For many solves, call it inside `jax.jit` or `jax.vmap`. The function's
+    matrix products are at full precision unless it says otherwise.
+
+    The result's `x`, `value` and `aux` have derivatives in `args` and in closed-over values, by the
+    implicit function theorem. They mean nothing unless the solve succeeded.
 
     Args:
         fun: Gives one real number from `(x, *args)`.
-        x0: The start: any pytree, on its manifolds.
-        manifolds: One manifold, or a dict from path patterns to manifolds.
-        method: "gd", "nesterov", "cg", "lbfgs", "trust_region", or one of `rgeo.solvers`' methods.
+        x0: The start: any pytree, on its manifolds. It need not meet further constraints.
+        manifolds: One manifold, or a dict from path patterns to manifolds. `{}` means none.
+        method: "gd", "nesterov", "cg", "lbfgs" or "trust_region" for a smooth function, "cma_es"
+            for one without derivatives, or one of the methods in `rgeo.solvers`.
         max_steps: The step limit.
-        gtol: The Riemannian gradient norm that counts as converged. By default it is what a
-            relative change in `x` of 1e-6 (float32) or 1e-11 (float64) makes of the gradient,
-            once the value has stopped falling too.
-        step_size: A fixed multiple of each direction to step by. `None` means a line search.
-        args: Further arguments for `fun` and `grad`.
+        gtol: The Riemannian gradient norm that counts as converged. `None` asks for a minimum to
+            the precision of the dtype, whatever the scales of the function and of its parameters.
+        step_size: A fixed multiple of each direction to step by. `None` means a line search. For
+            the trust region it is the first radius, and for "cma_es" the first spread.
+        args: Further arguments for `fun`, `grad`, `equality` and `inequality`.
         grad: Gives the Euclidean gradient from `(x, *args)`, as `jax.grad(fun)` would.
         has_aux: Whether `fun` returns a pair of its value and anything else.
         history: Whether to record the value and the gradient norm after every step.
         progress: Prints a line to stderr every so many steps; `True` means 10.
+        preconditioner: `f(x, u)` gives a tree like the tangent vector `u`: about the inverse of the
+            Hessian on it. It must be linear, symmetric and positive in `u`.
+        equality: Gives, from `(x, *args)`, real arrays whose every entry must be 0.
+        inequality: Likewise, arrays whose every entry must be 0 or less.
 
     Returns:
         A `rgeo.solvers.Result`. Failure is its `status`, not an exception.
+
+    Raises:
+        ValueError: If `x0` is off its manifolds, or a setting or a function's result is of the
+            wrong kind.
 
     Examples:
         >>> a = jnp.diag(jnp.array([1.0, 2.0, 5.0]))
         >>> result = rgeo.minimize(lambda x: -x @ a @ x, jnp.ones(3) / 3**0.5, rgeo.Sphere())
         >>> bool(result.success), round(float(result.value), 4)
         (True, -5.0)
+
+    References:
+        Boumal, "An Introduction to Optimization on Smooth Manifolds" (2023). For constraints, Liu
+        and Boumal, "Simple Algorithms for Optimization on Riemannian Manifolds with Constraints"
+        (2019).
     """
-    options = {
-        "grad": grad,
-        "has_aux": has_aux,
-        "history": history,
-        "progress": progress,
-        "preconditioner": preconditioner,
-    }
-    solver = Solver(fun, x0, manifolds, method, max_steps, gtol, step_size, args=args, **options)  # type: ignore[arg-type]
+    solver = Solver(
+        *(fun, x0, manifolds, method, max_steps, gtol, step_size),
+        args=args,
+        grad=grad,
+        has_aux=has_aux,
+        history=history,
+        progress=progress,
+        preconditioner=preconditioner,
+        equality=equality,
+        inequality=inequality,
+    )
     return solve(solver._loop, solver.init)

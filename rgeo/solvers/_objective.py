@@ -24,7 +24,7 @@ Preconditioner = Callable[[PyTree, PyTree], PyTree]
 
 
 class Point(NamedTuple):
-    """A point, and all that one evaluation tells of it."""
+    """A point, and all that one evaluation tells of it. Without derivatives, `egrad` is empty."""
 
     x: Arrays
     value: Array
@@ -35,7 +35,7 @@ class Point(NamedTuple):
 
     @property
     def finite(self) -> Array:
-        return jnp.isfinite(self.value) & jnp.isfinite(self.grad_norm)
+        return jnp.isfinite(self.value) & (jnp.isfinite(self.grad_norm) | (not self.egrad))
 
     @property
     def downhill(self) -> Arrays:
@@ -68,6 +68,10 @@ class Objective:
         grad = self.space.each("gradient", x, egrad)
         value = jnp.asarray(value, self.space.dtype)
         return Point(x, value, egrad, grad, self.space.norm(x, grad), aux)
+
+    def shown(self, at: Point) -> tuple[Array, Any]:
+        """The value and the auxiliary output that the user is to see."""
+        return at.value, at.aux
 
     def hessian(self, at: Point) -> Operator:
         """The Riemannian Hessian, as a function. Making it takes one evaluation."""
@@ -138,7 +142,7 @@ class Objective:
     def noise(self, at: Point) -> Array:
         """How far rounding the value, and the point, may move the value."""
         magnitudes = [[jnp.abs(part) for part in arrays] for arrays in (at.x, at.egrad)]
-        rounding = self.space.epsilon * (jnp.abs(at.value) + flat_inner(*magnitudes))
+        rounding = self.space.epsilon * (jnp.abs(at.value) + flat_inner(*magnitudes) / 4)
         return 16 * (rounding + jnp.finfo(self.space.dtype).tiny)
 
     def has_run_away(self, at: Point) -> Array:
@@ -160,15 +164,16 @@ class Objective:
 
     def _differentiate(self, x: Arrays) -> tuple[tuple[Array, Any], Arrays]:
         if self._grad is None:
-            output, egrad = jax.value_and_grad(self._value, has_aux=True)(x)
+            output, egrad = jax.value_and_grad(self.value, has_aux=True)(x)
         else:
             tree = self.space.tree(x)
-            output, given = self._value(x), self._grad(tree)
+            output, given = self.value(x), self._grad(tree)
             match(given, tree, self.space.leaves, "a gradient")
             egrad = self.space.arrays(given)
         return output, [jnp.conj(part) for part in egrad]
 
-    def _value(self, x: Arrays) -> tuple[Array, Any]:
+    def value(self, x: Arrays) -> tuple[Array, Any]:
+        """The value and the auxiliary output, with no derivative."""
         output = self._fun(self.space.tree(x))
         if self._has_aux != (isinstance(output, tuple | list) and len(output) == 2):
             raise ValueError(
@@ -178,6 +183,14 @@ class Objective:
             )
         value, aux = output if self._has_aux else (output, None)
         return self.space.number(value), aux
+
+
+class Altered(Objective):
+    """An objective that is made from the user's. A subclass says how it is evaluated."""
+
+    def __init__(self, plain: Objective) -> None:
+        self.plain = plain
+        super().__init__(plain.space, plain._fun, plain._grad, plain._has_aux, plain._preconditioner)
 
 
 def with_args(f: Callable[..., Any], args: tuple[Any, ...]) -> Callable[[PyTree], Any]:

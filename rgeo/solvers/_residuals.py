@@ -1,7 +1,7 @@
 """A sum of squares, or of a robust loss, as an objective."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from rgeo._numerics.dtypes import widen
 from rgeo._numerics.precision import full_precision
 from rgeo.solvers._coordinates import flatten
 from rgeo.solvers._objective import Objective, Preconditioner, traced_once
+from rgeo.solvers._units import times
 
 # Functions of a squared residual, as in SciPy.
 _LOSSES: dict[str, Callable[[Array], Array]] = {
@@ -24,6 +25,17 @@ _LOSSES: dict[str, Callable[[Array], Array]] = {
     "cauchy": jnp.log1p,
     "arctan": jnp.arctan,
 }
+
+
+class Linearized(NamedTuple):
+    """The residuals in a row, their change along a vector, and their values at another point.
+
+    All are weighted by the root of the loss's slope, so that the squares have the cost's gradient.
+    """
+
+    residuals: Array
+    change: Callable[[Arrays], Array]
+    at: Callable[[Arrays], Array]
 
 
 class Residuals(Objective):
@@ -53,23 +65,20 @@ class Residuals(Objective):
 
     def count(self) -> int:
         """How many real residuals there are."""
-        return len(jax.eval_shape(lambda x: self.linearized(x)[0], self.space.start))
+        return len(jax.eval_shape(lambda x: flatten(self._found(x)), self.space.start))
 
-    def linearized(self, x: Arrays) -> tuple[Array, Callable[[Arrays], Array]]:
-        """The residuals in a row, and their change along a vector.
-
-        Both are weighted by the root of the loss's slope, so that the squares have the cost's own
-        gradient.
-        """
-        found, change = jax.linearize(lambda x: self._call(self.space.tree(x))[0], x)
+    def linearized(self, x: Arrays) -> Linearized:
+        found, change = jax.linearize(self._found, x)
         weights = [jnp.sqrt(jax.jvp(self._lost, [z], [1 + 0 * z])[1]) for z in map(_square, found)]
 
         def row(parts: Arrays) -> Array:
-            if self._loss != "linear":
-                parts = [w.astype(part.dtype) * part for w, part in zip(weights, parts, strict=True)]
-            return flatten(parts).astype(self.space.dtype)
+            weighted = parts if self._loss == "linear" else times(weights, parts)
+            return flatten(weighted).astype(self.space.dtype)
 
-        return row(found), lambda u: row(change(u))
+        return Linearized(row(found), lambda u: row(change(u)), lambda y: row(self._found(y)))
+
+    def _found(self, x: Arrays) -> Arrays:
+        return self._call(self.space.tree(x))[0]
 
     def _lost(self, squares: Array) -> Array:
         if self._loss == "linear":

@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     RUNNING = 5
     STALLED = 6
     UNBOUNDED = 7
+    INFEASIBLE = 8
 
 
 _MESSAGES = {
@@ -43,6 +44,10 @@ _MESSAGES = {
         "the value fell until the point ran out of range, so there seems to be no minimum; check "
         "the sign, or add a penalty or a constraint"
     ),
+    Status.INFEASIBLE: (
+        "no point near here meets the constraints; check that they agree with each other and with "
+        "the manifold, or try another start"
+    ),
 }
 
 
@@ -51,6 +56,18 @@ class History(NamedTuple):
 
     value: Array
     grad_norm: Array
+
+
+class Multipliers(NamedTuple):
+    """The λ and μ ≥ 0 for which f + λ·h + μ·g is stationary. One without constraints is `None`.
+
+    Attributes:
+        equality: λ, shaped like what `equality` returns.
+        inequality: μ, shaped like what `inequality` returns; 0 where a constraint is slack.
+    """
+
+    equality: Any
+    inequality: Any
 
 
 @jax.tree_util.register_dataclass
@@ -68,6 +85,8 @@ class Result:
         hessian_evals: How many Hessian-vector products were taken.
         status: A `Status`, as an integer array.
         history: A `History` if one was asked for, else `None`.
+        violation: With constraints, the largest of |h(x)|, g(x) and 0; else `None`.
+        multipliers: With constraints, their `Multipliers`; else `None`.
     """
 
     x: PyTree
@@ -79,6 +98,8 @@ class Result:
     hessian_evals: Array
     status: Array
     history: History | None
+    violation: Array | None = None
+    multipliers: Multipliers | None = None
 
     @property
     def success(self) -> Array:
@@ -99,6 +120,7 @@ class Result:
             return f"Result(status={self.status!r}, ...)"
         rows = {"value": ".9g", "grad_norm": ".3g", "steps": "d", "evals": "d"}
         rows |= {"hessian_evals": "d"} if np.any(self.hessian_evals) else {}
+        rows |= {} if self.violation is None else {"violation": ".3g"}
         lines = [f"  {name:<14}{_span(getattr(self, name), form)}" for name, form in rows.items()]
         return "\n".join([f"Result: {self.message}", *lines])
 

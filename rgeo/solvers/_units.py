@@ -50,6 +50,25 @@ def sizes(space: Space, x: Arrays, u: Arrays) -> Arrays:
     return found
 
 
+def reach(space: Space, x: Arrays) -> Arrays:
+    """For each entry, the length of a step that changes all its digits."""
+    return [
+        jnp.ones_like(part.real) if curved_name(leaf.manifold) else jnp.abs(part)
+        for leaf, part in zip(space.leaves.values(), x, strict=True)
+    ]
+
+
+def usual_size(space: Space, x: Arrays) -> Arrays:
+    """As `reach`. An entry that tends to 0 has no digits of its own, and goes by its start."""
+    tops = (jnp.max(jnp.abs(part), initial=0).astype(space.dtype) for part in space.start)
+    top = functools.reduce(jnp.maximum, tops)
+    top = jnp.where(top > 0, top, 1)
+    return [
+        jnp.maximum(far, jnp.minimum(1, jnp.where(start == 0, top.astype(far.dtype), abs(start))))
+        for far, start in zip(reach(space, x), space.start, strict=True)
+    ]
+
+
 def scatter(like: Arrays, seed: ArrayLike) -> Arrays:
     """Numbers of either sign between 1/2 and 3/2. A hash compiles much faster than a generator."""
 
@@ -70,48 +89,50 @@ def scatter(like: Arrays, seed: ArrayLike) -> Arrays:
 class Model(NamedTuple):
     """The objective's gradient and Hessian at a point. `times(units, u)` undoes the scaling."""
 
-    units: Arrays
     gradient: Arrays
     hessian: Operator
     precondition: Operator | None
-    products: Array
 
 
-def balanced(objective: Objective, at: Point) -> Model:
-    """Scales the Hessian's rows and columns to about 1, from its products alone.
+def scaled(objective: Objective, at: Point, units: Arrays, product: Operator | None = None) -> Model:
+    """Making it takes one evaluation, unless the Euclidean Hessian is given as `product`."""
+    space, x, change = objective.space, at.x, product or objective.gradient_change(at, surely=True)
+    # Scaling comes before the metric, in which an unscaled gradient may underflow.
+    egrad = times(units, at.egrad)
+
+    def hessian(u: Arrays) -> Arrays:
+        u = times(units, u)
+        return space.each("hessian", x, egrad, times(units, change(u)), u)
+
+    given, inverse = objective.preconditioner(x), list(map(safe_reciprocal, units))
+    precondition = given and (lambda u: times(inverse, given(times(inverse, u))))
+    return Model(space.each("gradient", x, egrad), hessian, precondition)
+
+
+def balance(objective: Objective, at: Point) -> tuple[Arrays, Array]:
+    """Units that scale the Hessian's rows and columns to about 1, and the products that it took.
 
     Ruiz, "A Scaling Algorithm to Equilibrate Both Rows and Columns Norms in Matrices" (2001). A
     parameter on which nothing depends gets the unit 0.
     """
     space, x = objective.space, at.x
     product = objective.gradient_change(at, surely=True)
-    reach = [
-        1 if curved_name(leaf.manifold) else jnp.maximum(jnp.abs(part), 1)
-        for leaf, part in zip(space.leaves.values(), x, strict=True)
-    ]
-
-    # Scaling comes before the metric, in which an unscaled gradient may underflow.
-    def gradient(units: Arrays) -> Arrays:
-        return space.each("gradient", x, times(units, at.egrad))
-
-    def hessian(units: Arrays, u: Arrays) -> Arrays:
-        u = times(units, u)
-        return space.each("hessian", x, times(units, at.egrad), times(units, product(u)), u)
 
     def rebalance(
         state: tuple[Arrays, Arrays, Array, Array],
     ) -> tuple[Arrays, Arrays, Array, Array]:
         units, _, rounds, _ = state
+        model = scaled(objective, at, units, product)
 
         def probe(i: Array, rows: Arrays) -> Arrays:
             z = tangent(space, x, scatter(x, PROBES * rounds + i))
-            parts = zip(rows, sizes(space, x, hessian(units, z)), sizes(space, x, z), strict=True)
+            parts = zip(rows, sizes(space, x, model.hessian(z)), sizes(space, x, z), strict=True)
             return [jnp.fmax(row, image * safe_reciprocal(size)) for row, image, size in parts]
 
         # A straight slope counts as the curvature that rounding would hide.
-        parts = zip(units, sizes(space, x, gradient(units)), reach, strict=True)
-        rows = repeat(PROBES, probe, [space.epsilon * unit * g / far for unit, g, far in parts])
-        retry = rounds < _RETRIES
+        parts = zip(units, sizes(space, x, model.gradient), reach(space, x), strict=True)
+        least = [space.epsilon * unit * g / jnp.maximum(far, 1) for unit, g, far in parts]
+        rows, retry = repeat(PROBES, probe, least), rounds < _RETRIES
         done = everywhere(
             [jnp.where(r > 0, (r < _BALANCED) & (r > 1 / _BALANCED), ~retry) for r in rows]
         )
@@ -123,15 +144,8 @@ def balanced(objective: Objective, at: Point) -> Model:
     units, matters, rounds, _ = while_loop(
         lambda state: ~state[3] & (state[2] < _MOST_ROUNDS), rebalance, first
     )
-    units = [jnp.where(flag, unit, 0) for flag, unit in zip(matters, units, strict=True)]
-    given, inverse = objective.preconditioner(x), list(map(safe_reciprocal, units))
-    return Model(
-        units,
-        gradient(units),
-        functools.partial(hessian, units),
-        given and (lambda u: times(inverse, given(times(inverse, u)))),
-        PROBES * rounds,
-    )
+    pairs = zip(matters, units, strict=True)
+    return [jnp.where(flag, unit, 0) for flag, unit in pairs], PROBES * rounds
 
 
 def _rescaled(unit: Array, row: Array, retry: Array) -> Array:

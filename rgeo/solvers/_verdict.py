@@ -2,8 +2,9 @@
 
 No gradient norm can tell: a steep direction hides the slope along a valley. So the point is put
 to the test. Newton's step, a direction without curvature and one of negative curvature are each
-tried, in units that even out the parameters' scales. If one gains, the solve goes on from there.
-If none does, the point is a minimum provided that none promised a gain either.
+tried, in units that even out the parameters' scales. A valley may bend, so a direction without
+curvature is also followed by leaps, each with Newton's steps back to the floor. If anything gains,
+the solve goes on from there. If not, the point is a minimum provided that nothing promised a gain.
 """
 
 import functools
@@ -21,13 +22,16 @@ from rgeo.solvers._linear import Solution, calibrated, conjugate_gradients, norm
 from rgeo.solvers._coordinates import size_of, tangent
 from rgeo.solvers._objective import Objective, Point
 from rgeo.solvers._result import Status
-from rgeo.solvers._units import PROBES, Model, balanced, everywhere, scatter, sizes, times
+from rgeo.solvers._probing import explore, rounding
+from rgeo.solvers._units import PROBES, balance, everywhere, scaled, scatter, sizes, times, usual_size
 
-# The most Hessian products for Newton's step, and in the search for negative curvature.
-_NEWTON_PRODUCTS, _SADDLE_PRODUCTS = 1000, 50
-_MOST_TRIALS, _HALVINGS = 48, 5
-# The directions, in the order in which they are tried.
-_NEWTON, _FLAT, _SADDLE = range(3)
+# The most Hessian products for Newton's step, and for any other direction.
+_NEWTON_PRODUCTS, _OTHER_PRODUCTS = 1000, 50
+# The stages, in order. Each leap is followed by at most so many steps back to the floor.
+_NEWTON, _FLAT, _SADDLE, _LEAPING = range(4)
+_RETURNS = 5
+# As shares of the parameters' own size.
+_LEAPS = 1 / 16, -1 / 16, 1 / 128, -1 / 128, 1 / 1024, -1 / 1024
 
 
 class Finding(NamedTuple):
@@ -37,7 +41,7 @@ class Finding(NamedTuple):
         end: A better point, or the same one.
         gained: Whether its value is visibly lower.
         polished: Whether it is only nearer to where the gradient vanishes.
-        status: The verdict, if it is neither.
+        status: The verdict, if it is neither. With `RUNNING`, the method goes on as it was.
     """
 
     end: Point
@@ -49,8 +53,12 @@ class Finding(NamedTuple):
 
 
 class _Inquiry(NamedTuple):
-    attempt: Array
+    """`here` is where the stage starts, and `valley` the last heading that was flat, or 0."""
+
+    stage: Array
+    here: Point
     solution: Solution
+    valley: Arrays
     promise: Array
     newton_end: Point
     finding: Finding
@@ -58,165 +66,98 @@ class _Inquiry(NamedTuple):
 
 def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
     """Looks for a better point than `at`, and judges `at` in case there is none."""
-    space, x, model = objective.space, at.x, balanced(objective, at)
-    noise, flat = objective.noise(at), 2 * space.epsilon
-    jitter, blur = _rounding(objective, at, model)
+    space, x, count = objective.space, at.x, size_of(at.x)
+    units, products = balance(objective, at)
+    noise, (jitter, blur) = objective.noise(at), rounding(objective, at, units)
     noise_seen = jnp.maximum(noise, jitter)
-    downhill, slope = normalized(space, x, scale(-1, model.gradient))
-    pairs = zip(sizes(space, x, model.gradient), blur, strict=True)
-    resolved = everywhere([size <= most for size, most in pairs])
+    gradient = space.each("gradient", x, times(units, at.egrad))
+    steepness, parts = space.norm(x, gradient), sizes(space, x, gradient)
+    resolved = everywhere([size <= most for size, most in zip(parts, blur, strict=True)])
 
     # What is left of the gradient must be unable to hide a gain along the flattest valley.
-    wanted = jnp.maximum(_least(space, blur) / 2, space.epsilon**0.5 / 16 * slope)
-    wanted = jnp.minimum(flat**0.5 * jnp.sqrt(noise), jnp.where(resolved, jnp.inf, wanted))
-    tolerance = jnp.maximum(wanted * safe_reciprocal(slope), space.epsilon)
-    anywhere = normalized(space, x, times(_live(model), tangent(space, x, scatter(x, -1))))[0]
-    count = size_of(x)
-
-    def solve(s: _Inquiry) -> _Inquiry:
-        newton = s.attempt == _NEWTON
-        b = select(newton, downhill, anywhere)
-        # Without negative curvature, the iteration soon wears away a vector's every part.
-        enough = jnp.where(newton, tolerance, 0.01 / count**0.5)
-        most = jnp.minimum(jnp.where(newton, _NEWTON_PRODUCTS, _SADDLE_PRODUCTS), 5 * count + 5)
-        given = model.precondition and calibrated(space, x, model.precondition, b)[0]
-        found = conjugate_gradients(space, x, model.hessian, b, enough, most, given, flat=flat)
-        products = s.finding.hessian_evals + found.products
-        return s._replace(solution=found, finding=s.finding._replace(hessian_evals=products))
+    left = jnp.maximum(_least(space, blur) / 2, space.epsilon**0.5 / 16 * steepness)
+    left = jnp.minimum(jnp.sqrt(2 * space.epsilon) * jnp.sqrt(noise), jnp.where(resolved, jnp.inf, left))
+    tolerance = jnp.maximum(left * safe_reciprocal(steepness), space.epsilon)
+    anywhere = times([unit > 0 for unit in units], tangent(space, x, scatter(x, -1)))
 
     def attempt(s: _Inquiry) -> _Inquiry:
-        s, newton = when(s.attempt != _FLAT, solve, s), s.attempt == _NEWTON
-        heading = normalized(space, x, s.solution.heading)[0]
-        fall = slope * space.inner(x, downhill, heading)
-        # Along it, a curvature of 1 would just show at this length.
-        visible = jnp.where(fall < 0, -8, 8) * jnp.sqrt(noise)
-        step = select(newton, scale(slope, s.solution.u), scale(visible, heading))
-        step = times(model.units, step)
-        wanted = jnp.where(newton, s.solution.gain > 0, s.solution.cut_short)
-        foretold = slope * (slope * s.solution.gain)
-        level = newton & (foretold <= noise)
-        end, lowest, trials = _explore(objective, at, step, wanted, level, noise_seen)
+        y, model = s.here.x, scaled(objective, s.here, units)
+        leap, returns = jnp.divmod(s.stage - _LEAPING, 1 + _RETURNS)
+        first, saddle = s.stage == _NEWTON, s.stage == _SADDLE
+        leaping = (leap >= 0) & (returns == 0)
+        newton = first | ((leap >= 0) & ~leaping)
+        b, slope = normalized(space, y, select(saddle, anywhere, scale(-1, model.gradient)))
+
+        # Without negative curvature, the iteration soon wears away a vector's every part.
+        enough = jnp.where(first, tolerance, jnp.where(saddle, 0.01 / count**0.5, 1e-3))
+        most = jnp.minimum(jnp.where(first, _NEWTON_PRODUCTS, _OTHER_PRODUCTS), 5 * count + 5)
+        most = jnp.where(newton | saddle, most, 0)
+        flat = jnp.where(first, 2, 64).astype(space.dtype) * space.epsilon
+        given = model.precondition and calibrated(space, y, model.precondition, b)[0]
+        found = conjugate_gradients(space, y, model.hessian, b, enough, most, given, flat=flat)
+        solution = select(newton | saddle, found, s.solution)
+
+        heading = normalized(space, y, select(leaping, s.valley, solution.heading))[0]
+        fall = -space.inner(y, model.gradient, heading)
+        unit, size = normalized(space, y, times(units, heading))
+        extent = objective.extent(y, unit, 0) * safe_reciprocal(size)
+        # Along the heading, a curvature of 1 would just show at this length.
+        visible = jnp.where(fall < 0, -8, 8).astype(space.dtype) * jnp.sqrt(noise)
+        length = jnp.where(leaping, jnp.asarray(_LEAPS, space.dtype)[leap] * extent, visible)
+        step = times(units, select(newton, scale(slope, solution.u), scale(length, heading)))
+        wanted = leaping | jnp.where(newton, solution.gain > 0, solution.cut_short)
+        foretold = slope * (slope * solution.gain)
+        once, rise = leaping | (newton & (foretold <= noise)), jnp.where(leaping, jnp.inf, noise_seen)
+        end, lowest, trials = explore(objective, s.here, step, wanted, once, rise)
 
         # A flat direction promises what its slope would gain over the parameters' own size.
-        unit, size = normalized(space, x, times(model.units, heading))
-        straight = jnp.abs(fall) * objective.extent(x, unit) * safe_reciprocal(size)
-        promise = jnp.where(
-            newton,
-            jnp.where(_is_short(space, x, step), 0, foretold),
-            jnp.where(wanted & (s.attempt == _FLAT), straight, 0),
-        )
-        newton_end = select(newton, end, s.newton_end)
-        gained = lowest.value < at.value - noise
-        polished = may_polish & ~resolved & ~gained & (s.attempt == _FLAT)
+        straight = jnp.abs(fall) * objective.extent(y, unit) * safe_reciprocal(size)
+        promise = jnp.where(first & ~_is_short(space, x, step), foretold, 0)
+        promise = jnp.where(wanted & (s.stage == _FLAT), straight, promise)
+        newton_end = select(first, end, s.newton_end)
+        gained = lowest.value < at.value - jnp.where(leap >= 0, noise_seen, noise)
+        polished = may_polish & ~resolved & ~gained & (s.stage == _FLAT)
         polished &= newton_end.finite & (newton_end.value <= at.value + noise_seen)
         polished &= ~everywhere([a == b for a, b in zip(newton_end.x, x, strict=True)])
         finding = s.finding._replace(
             end=select(gained, lowest, select(polished, newton_end, at)),
             gained=gained,
             polished=polished,
-            evals=s.finding.evals + trials,
+            evals=s.finding.evals + trials + 1,
+            hessian_evals=s.finding.hessian_evals + found.products,
         )
-        return _Inquiry(s.attempt + 1, s.solution, s.promise + promise, newton_end, finding)
+
+        falls = (lowest.value < s.here.value - noise) & (returns < _RETURNS)
+        stays_away = (leap >= 0) & jnp.where(leaping, end.finite, falls)
+        stage = s.stage + 1 + jnp.where((leap >= 0) & ~stays_away, _RETURNS - returns, 0)
+        here = select(stays_away, select(leaping, end, lowest), at)
+        valley = select((leap < 0) & solution.cut_short, heading, s.valley)
+        return _Inquiry(stage, here, solution, valley, s.promise + promise, newton_end, finding)
 
     def goes_on(s: _Inquiry) -> Array:
-        return (s.attempt <= _SADDLE) & ~s.finding.gained & ~s.finding.polished
+        has_valley = ~everywhere([part == 0 for part in s.valley])
+        stages = _LEAPING + jnp.where(has_valley, len(_LEAPS) * (1 + _RETURNS), 0)
+        return (s.stage < stages) & ~s.finding.gained & ~s.finding.polished
 
-    zero, count0, no = jnp.zeros_like(slope), jnp.zeros((), jnp.int32), jnp.array(False)
-    blank = Solution(downhill, zero, zero, zero, downhill, count0, no)
-    finding = Finding(at, no, no, count0, count0 + 1 + PROBES, model.products)
-    last = while_loop(goes_on, attempt, _Inquiry(count0, blank, zero, at, finding))
+    zero, none, no = jnp.zeros_like(noise), jnp.zeros((), jnp.int32), jnp.array(False)
+    still = [jnp.zeros_like(part) for part in x]
+    blank = Solution(still, zero, zero, zero, still, none, no)
+    finding = Finding(at, no, no, none, none + 1 + PROBES, products)
+    last = while_loop(goes_on, attempt, _Inquiry(none, at, blank, still, zero, at, finding))
 
-    failure = jnp.where(
-        slope <= 4 * jnp.sqrt(noise_seen), int(Status.STALLED), int(Status.LINE_SEARCH_FAILED)
-    )
-    status = jnp.where((last.promise <= noise_seen) & jnp.isfinite(noise_seen), int(Status.CONVERGED), failure)
+    in_valley = steepness <= 4 * jnp.sqrt(noise_seen)
+    failure = jnp.where(in_valley, int(Status.STALLED), int(Status.LINE_SEARCH_FAILED))
+    converged = (last.promise <= noise_seen) & jnp.isfinite(noise_seen)
+    status = jnp.where(converged, int(Status.CONVERGED), failure)
     return last.finding._replace(status=status.astype(jnp.int32))
 
 
-def _rounding(objective: Objective, at: Point, model: Model) -> tuple[Array, Arrays]:
-    """How far the value, and each part of the scaled gradient, move when the point is rounded."""
-    space, x = objective.space, at.x
-
-    def probe(i: Array, most: tuple[Array, Arrays]) -> tuple[Array, Arrays]:
-        nudges = zip(x, scatter(x, -2 - i), strict=True)
-        near = objective.evaluate([part * (1 + 2 * space.epsilon * z) for part, z in nudges])
-        change = add(
-            space.each("gradient", near.x, times(model.units, near.egrad)), -1, model.gradient
-        )
-        found = sizes(space, x, space.each("project_tangent", x, change))
-
-        def larger(old: Array, new: Array) -> Array:
-            return jnp.where(near.finite, jnp.fmax(old, 2 * new), old)
-
-        return larger(most[0], jnp.abs(near.value - at.value)), list(map(larger, most[1], found))
-
-    return repeat(PROBES, probe, (jnp.zeros_like(at.value), scale(0, model.units)))
-
-
-class _Exploration(NamedTuple):
-    """`level` is the longest multiple of the step that was no higher, and `high` a higher one."""
-
-    share: Array
-    level: Array
-    high: Array
-    first: Point
-    lowest: Point
-    trials: Array
-    done: Array
-
-
-def _explore(
-    objective: Objective, at: Point, step: Arrays, wanted: Array, once: Array, rise: Array
-) -> tuple[Point, Point, Array]:
-    """The end of `step`, the lowest point along it, and the number of evaluations.
-
-    It goes by values alone, so that neither a wrong gradient nor a slope of 0 misleads it.
-    """
-    space, seen = objective.space, at.value - objective.noise(at)
-
-    def try_one(s: _Exploration) -> _Exploration:
-        end = objective.evaluate(space.retract(at.x, scale(s.share, step)))
-        found = s.lowest.value < seen
-        lower = end.finite & (end.value < s.lowest.value)
-        higher = ~(end.finite & (end.value <= at.value + rise))
-        level, high = jnp.where(higher, s.level, s.share), jnp.where(higher, s.share, s.high)
-        # A plateau may hide a dip before the value rises.
-        inward = jnp.where(level > 0, (level + high) / 2, high / 4)
-        share = jnp.where(jnp.isinf(high), s.share * jnp.where(s.trials > 1, 8, 2), inward)
-        done = jnp.where(found, ~lower, (end.value < seen) & lower & jnp.isfinite(high))
-        done |= once & ~found & ~higher & ~(end.value < seen)
-        done |= (high - level <= level / 2**_HALVINGS) | (s.trials + 1 >= _MOST_TRIALS)
-        first, lowest = select(s.trials == 0, end, s.first), select(lower, end, s.lowest)
-        return _Exploration(share, level, high, first, lowest, s.trials + 1, done)
-
-    one = jnp.ones_like(at.value)
-    start = _Exploration(one, 0 * one, jnp.inf * one, at, at, jnp.zeros((), jnp.int32), ~wanted)
-    last = while_loop(lambda s: ~s.done, try_one, start)
-    return last.first, last.lowest, last.trials
-
-
 def _is_short(space: Space, x: Arrays, step: Arrays) -> Array:
-    """Whether a step changes only the lower half of each parameter's digits.
-
-    A parameter that tends to 0 has no digits of its own, and goes by its size at the start.
-    """
-    usual = functools.reduce(
-        jnp.maximum, (jnp.max(jnp.abs(part), initial=0).astype(space.dtype) for part in space.start)
-    )
-    short = []
-    for leaf, start, part, size in zip(
-        space.leaves.values(), space.start, x, sizes(space, x, step), strict=True
-    ):
-        floor = jnp.minimum(1, jnp.where(start == 0, usual.astype(size.dtype), jnp.abs(start)))
-        reach = 1 if curved_name(leaf.manifold) else jnp.maximum(jnp.abs(part), floor)
-        short.append(size <= space.epsilon**0.5 * reach)
-    return everywhere(short)
+    """Whether a step changes only the lower half of each parameter's digits."""
+    pairs = zip(sizes(space, x, step), usual_size(space, x), strict=True)
+    return everywhere([size <= space.epsilon**0.5 * usual for size, usual in pairs])
 
 
 def _least(space: Space, arrays: Arrays) -> Array:
     each = (jnp.min(part, initial=jnp.inf).astype(space.dtype) for part in arrays)
     return functools.reduce(jnp.minimum, each)
-
-
-def _live(model: Model) -> Arrays:
-    return [unit > 0 for unit in model.units]
