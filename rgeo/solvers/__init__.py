@@ -7,6 +7,7 @@ from rgeo.solvers._lbfgs import LBFGS, CurvaturePairs
 from rgeo.solvers._loop import SolverState
 from rgeo.solvers._method import DescentMemory
 from rgeo.solvers._minimize import Solver
+from rgeo.solvers._proximal_gradient import ProximalGradient
 from rgeo.solvers._result import History, Multipliers, Result, Status
 from rgeo.solvers._transformations import LineSearchState
 from rgeo.solvers._trust_region import TrustRegion
@@ -22,6 +23,7 @@ __all__ = [
     "LineSearchState",
     "Multipliers",
     "Nesterov",
+    "ProximalGradient",
     "Result",
     "Solver",
     "SolverState",

@@ -95,7 +95,11 @@ class CMAES(Method):
     def __post_init__(self) -> None:
         if self.population is not None:
             require_count(4, population=self.population)
-        if self.key is not None and not (isinstance(self.key, jax.Array) and self.key.size <= 4 and not jnp.issubdtype(self.key.dtype, jnp.signedinteger)):
+        if self.key is not None and not (
+            isinstance(self.key, jax.Array)
+            and self.key.size <= 4
+            and not jnp.issubdtype(self.key.dtype, jnp.signedinteger)
+        ):
             raise ValueError(f"key must be made by jax.random.key(seed), but it is {self.key!r}.")
 
     def _objective(self, given: Objective, gtol: ArrayLike | None) -> Objective:
@@ -107,7 +111,10 @@ class CMAES(Method):
         count, none = size_of(space.start), jnp.zeros((), jnp.int32)
         axes = [jnp.zeros((count, *part.shape), part.dtype) for part in space.start]
         spread = jnp.asarray(_FIRST_SPREAD if step_size is None else step_size, space.dtype)
-        path, key = jnp.zeros(count, space.dtype), jax.random.key(0) if self.key is None else self.key
+        path, key = (
+            jnp.zeros(count, space.dtype),
+            jax.random.key(0) if self.key is None else self.key,
+        )
         return _Distribution(space.start, axes, path, spread, path, path, none, none, none, key)
 
     def _resume(self, space: Space, memory: _Distribution, step_size: ArrayLike | None) -> Any:
@@ -135,7 +142,10 @@ class CMAES(Method):
         stale = (idle > 50 + 30 * len(old.live) // size) & (width < space.epsilon ** (1 / 3))
         done = ~(width > space.epsilon**0.8) | (level >= _LEVEL_GENERATIONS) | stale
 
-        flags = [jnp.full(part.shape, bool(curved_name(leaf.manifold))) for leaf, part in zip(space.leaves.values(), old.mean, strict=True)]
+        flags = [
+            jnp.full(part.shape, bool(curved_name(leaf.manifold)))
+            for leaf, part in zip(space.leaves.values(), old.mean, strict=True)
+        ]
         curved = jnp.max(jnp.where(per_coordinate(old.mean, flags), widths, 0))
         spread = new.spread / jnp.maximum(1, curved / _WIDEST_CURVED)
         new = new._replace(spread=spread, level=level, idle=idle, key=key)
@@ -147,7 +157,9 @@ class CMAES(Method):
         scales = int(math.log(space.epsilon**0.7, 1 / 8)) + 1
 
         def poll(i: Array, best: Point) -> Point:
-            z = jax.random.normal(jax.random.fold_in(memory.key, i), (pairs, size_of(x)), space.dtype)
+            z = jax.random.normal(
+                jax.random.fold_in(memory.key, i), (pairs, size_of(x)), space.dtype
+            )
             rows = jnp.concatenate([z, -z]) * 8 ** -i.astype(space.dtype)
             usual = usual_size(space, x)
             steps = jax.vmap(lambda row: times(usual, tangent(space, x, unflatten(x, row))))(rows)
@@ -171,7 +183,9 @@ def _sample(objective: Objective, x: Arrays, steps: Arrays, best: Point) -> tupl
 def _mixed(weights: Array, axes: Arrays) -> Arrays:
     """For each row of `weights`, that combination of the axes."""
     return [
-        matmul(weights.astype(part.dtype), part.reshape(len(part), -1)).reshape(len(weights), *part.shape[1:])
+        matmul(weights.astype(part.dtype), part.reshape(len(part), -1)).reshape(
+            len(weights), *part.shape[1:]
+        )
         for part in axes
     ]
 
@@ -184,7 +198,9 @@ def _centred(space: Space, x: Arrays, old: _Distribution) -> _Distribution:
     live, wide = (sizes > 0.5).astype(space.dtype), [jnp.maximum(far, 1) for far in reach(space, x)]
 
     def axis(row: Array, weight: Array) -> Arrays:
-        return scale(weight, times(wide, normalized(space, x, tangent(space, x, unflatten(x, row)))[0]))
+        return scale(
+            weight, times(wide, normalized(space, x, tangent(space, x, unflatten(x, row)))[0])
+        )
 
     return old._replace(mean=x, axes=jax.vmap(axis)(basis, live), live=live)
 
@@ -214,7 +230,11 @@ def _adapted(space: Space, old: _Distribution, z: Array) -> _Distribution:
     path = extended(old.shape_path, shape_rate, steady * shift)
 
     weights = good_weights - against * bad_weights * n * safe_reciprocal(jnp.sum(z**2, 1))
-    kept = 1 - rank_one * (1 - (1 - steady) * shape_rate * (2 - shape_rate)) - rank_many * (1 - against)
+    kept = (
+        1
+        - rank_one * (1 - (1 - steady) * shape_rate * (2 - shape_rate))
+        - rank_many * (1 - against)
+    )
     covariance = jnp.diag(jnp.where(old.live > 0, kept, 1)) + rank_one * jnp.outer(path, path)
     factor = lapack.cholesky(covariance + rank_many * matmul(z.T * weights[None], z))
 

@@ -36,9 +36,7 @@ _ROUGH = 0.02
 class Constraints:
     """The user's constraints as one row of numbers, the equalities first."""
 
-    def __init__(
-        self, space: Space, equality: Any, inequality: Any, args: tuple[Any, ...]
-    ) -> None:
+    def __init__(self, space: Space, equality: Any, inequality: Any, args: tuple[Any, ...]) -> None:
         def call(name: str, f: Callable[..., PyTree] | None, x: Arrays) -> PyTree:
             if not (f is None or callable(f)):
                 raise ValueError(
@@ -157,10 +155,14 @@ class ConstrainedLoop:
 
     def init(self, x: Arrays, is_member: ArrayLike = True) -> ConstrainedState:
         strength = jnp.asarray(_FIRST_STRENGTH, self.objective.space.dtype)
-        terms = self._terms(x, jnp.zeros(len(self.constraints.is_equality), strength.dtype), strength)
+        terms = self._terms(
+            x, jnp.zeros(len(self.constraints.is_equality), strength.dtype), strength
+        )
         inner = self._round(terms).init(x, is_member)
         rough = jnp.maximum(inner.tolerance, _ROUGH * inner.point.grad_norm)
-        inner = inner._replace(tolerance=rough, evals=inner.evals + 2, hessian_evals=inner.steps + PROBES)
+        inner = inner._replace(
+            tolerance=rough, evals=inner.evals + 2, hessian_evals=inner.steps + PROBES
+        )
         running = jnp.full_like(inner.status, int(Status.RUNNING))
         return ConstrainedState(inner, terms, x, strength, jnp.inf * strength, running)
 
@@ -170,7 +172,9 @@ class ConstrainedLoop:
 
     def finish(self, state: ConstrainedState) -> ConstrainedState:
         def whole_round(state: ConstrainedState) -> ConstrainedState:
-            return self._end_round(state._replace(inner=self._round(state.terms).finish(state.inner)))
+            return self._end_round(
+                state._replace(inner=self._round(state.terms).finish(state.inner))
+            )
 
         return while_loop(lambda state: state.running, whole_round, state)
 
@@ -194,7 +198,9 @@ class ConstrainedLoop:
         curving = self.objective.gradient_change(at, surely=True)
         values, change = jax.linearize(self.constraints.values, x)
         usual = [
-            jnp.full_like(size, jnp.max(abs(part), initial=0)) if curved_name(leaf.manifold) else size
+            jnp.full_like(size, jnp.max(abs(part), initial=0))
+            if curved_name(leaf.manifold)
+            else size
             for leaf, part, size in zip(space.leaves.values(), x, usual_size(space, x), strict=True)
         ]
 
@@ -230,7 +236,9 @@ class ConstrainedLoop:
 
         breach, strongest = worst(jnp.abs(loop.objective.shifted(values))), epsilon**-0.5
         exact = 0 if self.loop.gtol is None else self.loop.gtol
-        rough = ended(Status.CONVERGED) & (end.grad_norm <= inner.tolerance) & (end.grad_norm > exact)
+        rough = (
+            ended(Status.CONVERGED) & (end.grad_norm <= inner.tolerance) & (end.grad_norm > exact)
+        )
         # Too weak a penalty may not hold a function that falls without bound.
         escaped = ended(Status.UNBOUNDED) & (breach > 1) & (state.strength < strongest)
         given_up = ~rough & (state.strength >= strongest) & (breach > 0.9 * state.breach)
@@ -259,7 +267,9 @@ class ConstrainedLoop:
                 evals=inner.evals + 2,
                 hessian_evals=inner.hessian_evals + PROBES,
             )
-            started = self._round(terms).restart(before, x, jnp.where(last, 0, _ROUGH * jnp.ones_like(breach)))
+            started = self._round(terms).restart(
+                before, x, jnp.where(last, 0, _ROUGH * jnp.ones_like(breach))
+            )
             kept = jnp.where(escaped, state.breach, breach)
             return ConstrainedState(started, terms, x, strength, kept, state.status)
 

@@ -124,7 +124,9 @@ class MatrixFree(TrustRegion):
         norms = repeat(2 * PROBES, probe, [jnp.zeros_like(part.real) for part in x])
         size = length(residuals, (0,))[0]
         units = [
-            safe_reciprocal(jnp.maximum(norm / size.astype(norm.dtype), _LEAST_EFFECT / jnp.maximum(r, 1)))
+            safe_reciprocal(
+                jnp.maximum(norm / size.astype(norm.dtype), _LEAST_EFFECT / jnp.maximum(r, 1))
+            )
             for norm, r in zip(norms, reach(space, x), strict=True)
         ]
         inverse = safe_reciprocal(size) * (2 * PROBES) ** 0.5

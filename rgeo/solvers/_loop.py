@@ -201,7 +201,9 @@ class Loop:
         moves = room & goes_on
         resumed = self.method._resume(self.objective.space, state.memory, self.step_size)
         # After a gain, the method gets one step to show that it can go on.
-        quiet = jnp.where(found.gained, _QUIET_STEPS - 1, jnp.where(better, state.quiet_steps + 1, 0))
+        quiet = jnp.where(
+            found.gained, _QUIET_STEPS - 1, jnp.where(better, state.quiet_steps + 1, 0)
+        )
         moved = self._moved(state, found.end)
         moved = moved._replace(memory=select(better, resumed, state.memory), quiet_steps=quiet)
         state = select(moves, moved, state)

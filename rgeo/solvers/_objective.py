@@ -190,7 +190,9 @@ class Altered(Objective):
 
     def __init__(self, plain: Objective) -> None:
         self.plain = plain
-        super().__init__(plain.space, plain._fun, plain._grad, plain._has_aux, plain._preconditioner)
+        super().__init__(
+            plain.space, plain._fun, plain._grad, plain._has_aux, plain._preconditioner
+        )
 
 
 def with_args(f: Callable[..., Any], args: tuple[Any, ...]) -> Callable[[PyTree], Any]:

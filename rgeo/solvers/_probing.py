@@ -21,9 +21,7 @@ def rounding(objective: Objective, at: Point, units: Arrays) -> tuple[Array, Arr
     def probe(i: Array, most: tuple[Array, Arrays]) -> tuple[Array, Arrays]:
         nudges = zip(x, scatter(x, -2 - i), strict=True)
         near = objective.evaluate([part * (1 + 2 * space.epsilon * z) for part, z in nudges])
-        change = add(
-            space.each("gradient", near.x, times(units, near.egrad)), -1, gradient
-        )
+        change = add(space.each("gradient", near.x, times(units, near.egrad)), -1, gradient)
         found = sizes(space, x, space.each("project_tangent", x, change))
 
         def larger(old: Array, new: Array) -> Array:

@@ -94,7 +94,9 @@ class Model(NamedTuple):
     precondition: Operator | None
 
 
-def scaled(objective: Objective, at: Point, units: Arrays, product: Operator | None = None) -> Model:
+def scaled(
+    objective: Objective, at: Point, units: Arrays, product: Operator | None = None
+) -> Model:
     """Making it takes one evaluation, unless the Euclidean Hessian is given as `product`."""
     space, x, change = objective.space, at.x, product or objective.gradient_change(at, surely=True)
     # Scaling comes before the metric, in which an unscaled gradient may underflow.

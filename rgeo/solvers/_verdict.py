@@ -23,7 +23,16 @@ from rgeo.solvers._coordinates import size_of, tangent
 from rgeo.solvers._objective import Objective, Point
 from rgeo.solvers._result import Status
 from rgeo.solvers._probing import explore, rounding
-from rgeo.solvers._units import PROBES, balance, everywhere, scaled, scatter, sizes, times, usual_size
+from rgeo.solvers._units import (
+    PROBES,
+    balance,
+    everywhere,
+    scaled,
+    scatter,
+    sizes,
+    times,
+    usual_size,
+)
 
 # The most Hessian products for Newton's step, and for any other direction.
 _NEWTON_PRODUCTS, _OTHER_PRODUCTS = 1000, 50
@@ -76,7 +85,9 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
 
     # What is left of the gradient must be unable to hide a gain along the flattest valley.
     left = jnp.maximum(_least(space, blur) / 2, space.epsilon**0.5 / 16 * steepness)
-    left = jnp.minimum(jnp.sqrt(2 * space.epsilon) * jnp.sqrt(noise), jnp.where(resolved, jnp.inf, left))
+    left = jnp.minimum(
+        jnp.sqrt(2 * space.epsilon) * jnp.sqrt(noise), jnp.where(resolved, jnp.inf, left)
+    )
     tolerance = jnp.maximum(left * safe_reciprocal(steepness), space.epsilon)
     anywhere = times([unit > 0 for unit in units], tangent(space, x, scatter(x, -1)))
 
@@ -107,7 +118,10 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
         step = times(units, select(newton, scale(slope, solution.u), scale(length, heading)))
         wanted = leaping | jnp.where(newton, solution.gain > 0, solution.cut_short)
         foretold = slope * (slope * solution.gain)
-        once, rise = leaping | (newton & (foretold <= noise)), jnp.where(leaping, jnp.inf, noise_seen)
+        once, rise = (
+            leaping | (newton & (foretold <= noise)),
+            jnp.where(leaping, jnp.inf, noise_seen),
+        )
         end, lowest, trials = explore(objective, s.here, step, wanted, once, rise)
 
         # A flat direction promises what its slope would gain over the parameters' own size.
