@@ -1,0 +1,142 @@
+"""Success means a minimum, and a minimum means success."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.optimize
+
+import rgeo
+from rgeo.solvers import Status
+from tests.cases import each, normal
+from tests.problems import METHODS
+
+NAMED = {name: name for name in METHODS}
+USUAL = each("method", NAMED, ["lbfgs"])
+
+
+@each("method", NAMED, ["lbfgs", "trust_region"])
+def test_a_decay_whose_parameters_differ_a_millionfold_is_fitted(method, dtype):
+    t = np.linspace(0, 5000, 20, dtype=dtype)
+    y = 500 * np.exp(-2e-4 * t)
+    start = np.array([400, 1e-4], dtype)
+    fit = rgeo.minimize(lambda p: jnp.sum((p[0] * jnp.exp(-p[1] * t) - y) ** 2), start, {}, method)
+    assert fit.success or method not in ("lbfgs", "trust_region")
+    assert not fit.success or np.allclose(fit.x, [500, 2e-4], 50 * np.finfo(dtype).eps ** 0.8, 0)
+
+
+@USUAL
+def test_the_edges_of_a_cone_are_no_minima(method):
+    def fun(x, which):
+        return jnp.where(which, (x - 1) ** 2, -jnp.log(x))
+
+    solve = jax.jit(lambda x, which: rgeo.minimize(fun, x, rgeo.Positive(), method, args=(which,)))
+    falling, tiny = solve(1.0, False), solve(1e-20, True)
+    assert falling.status == Status.UNBOUNDED
+    np.testing.assert_allclose(falling.grad_norm, 1, rtol=1e-5)
+    assert not tiny.success or abs(tiny.x - 1) < 1e-5
+
+    matrix = rgeo.minimize(lambda x: -jnp.linalg.slogdet(x)[1], np.eye(3), rgeo.SPD(), method)
+    assert matrix.status == Status.UNBOUNDED
+    np.testing.assert_allclose(matrix.grad_norm, 3**0.5, rtol=1e-4)
+
+
+@USUAL
+def test_a_kink_that_is_no_minimum_is_no_success(method, x64):
+    def solve(samples, x):
+        def fun(x):
+            return -jnp.mean((samples @ x) ** 2) + 0.5 * jnp.abs(x).sum()
+
+        return rgeo.minimize(fun, x / jnp.linalg.norm(x), rgeo.Sphere(), method)
+
+    found = jax.vmap(solve)(normal((10, 40, 30), 0, "float64"), normal((10, 30), 1, "float64"))
+    assert not found.success.any()
+
+
+@each("method", NAMED, ["cg", "trust_region"])
+def test_every_start_succeeds_on_a_linear_function(method):
+    sphere, up = rgeo.Sphere(), np.float32([1, 2, -2]) / 3
+    starts = sphere.random(jax.random.key(0), (2000, 3))
+    found = jax.vmap(lambda x: rgeo.minimize(lambda x: -x @ up, x, sphere, method))(starts)
+    assert found.success.all()
+    assert np.abs(found.x - up[None]).max() < 1e-5
+
+
+@USUAL
+def test_a_minimum_on_the_edge_of_the_simplex_is_found(method, dtype):
+    def solve(v):
+        start = jnp.full(20, 1 / 20, dtype)
+        return rgeo.minimize(lambda x: jnp.sum((x - v) ** 2), start, rgeo.Simplex(), method, 5000)
+
+    targets = normal((50, 20), 0, dtype.name)
+    shifts = (np.cumsum(-np.sort(-targets), 1) - 1) / np.arange(1, 21)
+    found = jax.vmap(solve)(targets)
+    assert found.success.all()
+    nearest = np.maximum(targets - shifts.max(1, keepdims=True), 0)
+    np.testing.assert_allclose(found.x, nearest, atol=np.finfo(dtype).eps ** 0.5)
+
+
+@USUAL
+def test_a_corner_of_the_birkhoff_polytope_is_found(method):
+    def solve(costs):
+        start = jnp.full((4, 4), 1 / 4)
+        return rgeo.minimize(lambda x: jnp.sum(costs * x), start, rgeo.Birkhoff(), method, 5000)
+
+    costs = normal((6, 4, 4), 0)
+    found = jax.vmap(solve)(costs)
+    assert found.success.all()
+    corners = [np.eye(4)[scipy.optimize.linear_sum_assignment(each)[1]] for each in costs]
+    np.testing.assert_allclose(found.x, corners, atol=1e-3)
+
+
+@USUAL
+def test_a_saddle_and_a_plateau_are_left(method):
+    def fun(x, which):
+        saddle = x[0] ** 2 + (x[1] ** 2 - 1) ** 2
+        return jnp.where(which, saddle, 1 - jnp.exp(-jnp.sum((x - 3) ** 2)))
+
+    solve = jax.jit(lambda x, which: rgeo.minimize(fun, x, {}, method, args=(which,)))
+    for which in True, False:
+        found = solve(np.float32([1, 0]), which)
+        assert found.success
+        assert found.value < 1e-6
+
+
+def test_the_function_is_traced_with_full_precision_unless_it_says_otherwise():
+    def precisions(fun):
+        text = jax.jit(lambda x: rgeo.minimize(fun, x, {}).x).lower(np.ones((5, 5), "f")).as_text()
+        lines = [line for line in text.splitlines() if "dot_general" in line and "5x5" in line]
+        return {"HIGHEST" in line for line in lines}
+
+    assert precisions(lambda x: jnp.sum((x @ x) ** 2)) == {True}
+    assert False in precisions(lambda x: jnp.sum(jnp.dot(x, x, precision="default") ** 2))
+
+
+@each("method", {name: name for name in ("cg", "lbfgs", "trust_region")}, ["lbfgs", "trust_region"])
+def test_a_preconditioner_spares_most_of_the_work(method, x64):
+    curvatures, sphere = np.logspace(0, 6, 200), rgeo.Sphere()
+
+    def solve(power):
+        return rgeo.minimize(
+            lambda p: jnp.sum(curvatures * p["x"] ** 2),
+            {"x": sphere.project(1 / curvatures**0.5), "n": 3},
+            {"x": sphere},
+            method,
+            gtol=1e-6,
+            preconditioner=lambda p, u: {"x": u["x"] / curvatures**power, "n": None},
+        )
+
+    both = jax.vmap(solve)(np.array([0.0, 1.0]))
+    plain, helped = both.evals + both.hessian_evals
+    assert both.success[1]
+    np.testing.assert_allclose(both.value[1], 1, rtol=1e-10)
+    assert helped < plain / 4
+
+
+@pytest.mark.parametrize(
+    ("preconditioner", "message"),
+    [(np.eye(2), "must be a function"), (lambda x, u: {"w": u["w"][:1]}, r"'w'.*\(1,\)")],
+)
+def test_a_bad_preconditioner_is_named(preconditioner, message):
+    with pytest.raises(ValueError, match=message):
+        rgeo.minimize(lambda p: p["w"][0], {"w": np.ones(2)}, {}, preconditioner=preconditioner)
