@@ -24,12 +24,20 @@ class Region(NamedTuple):
 class TrustRegion(Method):
     """Minimises a quadratic model within a radius, by truncated conjugate gradients.
 
-    Hessian-vector products come from differentiating the gradient. `step_size` is the first
-    radius: by default 1, or the length of the preconditioned gradient. Absil, Baker and Gallivan, "Trust-Region Methods on Riemannian
-    Manifolds" (2007).
+    It is Newton's method made safe, for ill-conditioned problems and many digits. Hessian-vector
+    products come from differentiating the gradient. `step_size` is the first radius: by default 1,
+    or the length of the preconditioned gradient.
 
     Args:
         max_inner_steps: The most products in a step. The default is twice the parameters' number.
+
+    Examples:
+        >>> method, start = rgeo.solvers.TrustRegion(max_inner_steps=5), jnp.array([1.0, 0.0])
+        >>> round(float(rgeo.minimize(lambda x: x[1], start, rgeo.Sphere(), method).value), 4)
+        -1.0
+
+    References:
+        Absil, Baker and Gallivan, "Trust-Region Methods on Riemannian Manifolds" (2007).
     """
 
     max_inner_steps: int | None = None
@@ -41,6 +49,9 @@ class TrustRegion(Method):
     def _init(self, space: Space, step_size: ArrayLike | None) -> Region:
         radius = jnp.asarray(0 if step_size is None else step_size, space.dtype)
         return Region(radius, jnp.zeros_like(radius))
+
+    def _resume(self, space: Space, memory: Region, step_size: ArrayLike | None) -> Region:
+        return memory._replace(radius=64 * memory.radius)
 
     def _move(
         self, objective: Objective, start: Point, memory: Region, step_size: ArrayLike | None

@@ -145,7 +145,8 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
         stays_away = (leap >= 0) & jnp.where(leaping, end.finite, falls)
         stage = s.stage + 1 + jnp.where((leap >= 0) & ~stays_away, _RETURNS - returns, 0)
         here = select(stays_away, select(leaping, end, lowest), at)
-        valley = select((leap < 0) & solution.cut_short, heading, s.valley)
+        level = solution.cut_short & (jnp.abs(fall) <= 4 * jnp.sqrt(noise_seen))
+        valley = select((leap < 0) & level, heading, s.valley)
         return _Inquiry(stage, here, solution, valley, s.promise + promise, newton_end, finding)
 
     def goes_on(s: _Inquiry) -> Array:
