@@ -30,6 +30,9 @@ OTHERS = {
     "ensemble": "ensemble.report",
     "no rate": "no_rate.report",
     "solvers": "solvers.report",
+    "fits": "fits.report",
+    "max cut": "max_cut.report",
+    "no gradient": "no_gradient.report",
     "samplers": "samplers.report",
 }
 

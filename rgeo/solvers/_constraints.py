@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from rgeo._leaves.assignment import curved_name, describe
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.space import Arrays, Space, add, flat_inner, select
-from rgeo._numerics.guards import length, safe_reciprocal
+from rgeo._numerics.guards import length
 from rgeo._numerics.loops import repeat, when, while_loop
 from rgeo._numerics.precision import full_precision
 from rgeo.solvers._coordinates import flatten, size_of, unflatten

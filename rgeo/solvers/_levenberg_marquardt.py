@@ -17,11 +17,10 @@ from rgeo._numerics.guards import length, safe_reciprocal
 from rgeo._numerics.loops import repeat
 from rgeo.solvers._coordinates import flatten, per_coordinate, spanning, tangent, unflatten
 from rgeo.solvers._dense import solve_normal, solve_transposed, triangle
-from rgeo.solvers._linear import normalized
 from rgeo.solvers._method import Method, Move
 from rgeo.solvers._objective import Point
 from rgeo.solvers._residuals import Residuals
-from rgeo.solvers._trust_region import TrustRegion, attempt
+from rgeo.solvers._trust_region import TrustRegion
 from rgeo.solvers._units import PROBES, reach, scatter, sizes, times
 
 _FIRST_DAMPING = 0.01

@@ -12,8 +12,8 @@ from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space
 from rgeo.solvers._cma_es import CMAES
-from rgeo.solvers._constraints import ConstrainedLoop, Constraints
 from rgeo.solvers._conjugate_gradient import ConjugateGradient
+from rgeo.solvers._constraints import ConstrainedLoop, Constraints
 from rgeo.solvers._gradient_descent import GradientDescent, Nesterov
 from rgeo.solvers._implicit import solve
 from rgeo.solvers._lbfgs import LBFGS

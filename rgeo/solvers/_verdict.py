@@ -14,15 +14,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import curved_name
-from rgeo._leaves.space import Arrays, Space, add, scale, select
+from rgeo._leaves.space import Arrays, Space, scale, select
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.loops import repeat, when, while_loop
-from rgeo.solvers._linear import Solution, calibrated, conjugate_gradients, normalized
+from rgeo._numerics.loops import while_loop
 from rgeo.solvers._coordinates import size_of, tangent
+from rgeo.solvers._linear import Solution, calibrated, conjugate_gradients, normalized
 from rgeo.solvers._objective import Objective, Point
-from rgeo.solvers._result import Status
 from rgeo.solvers._probing import explore, rounding
+from rgeo.solvers._result import Status
 from rgeo.solvers._units import (
     PROBES,
     balance,
