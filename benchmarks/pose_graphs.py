@@ -22,19 +22,19 @@ from benchmarks.timing import Contender, compiled, race, table
 
 def gauss_newton(graph: g2o.Graph, start: pose_graph.Poses) -> tuple[float, int]:
     """The last cost, and the number of steps."""
-    matrix, d = pose_graph.linear_map(graph), graph.shifts.shape[1]
-    poses, costs = np.concatenate([start["r"], np.asarray(start["t"])[..., None]], -1), [np.inf]
+    r, t = map(np.array, pose_graph.with_first(start))
+    measured, costs = np.dstack([graph.turns, graph.shifts]), [np.inf]
     while True:
-        residuals = (matrix @ np.vstack([np.eye(d + 1, d), *poses.mT])).ravel("F")
+        seen = r[graph.i].mT @ np.dstack([r[graph.j], t[graph.j] - t[graph.i]])
+        residuals = ((seen - measured) * pose_graph.weights(graph)[:, None]).ravel()
         costs.append(residuals @ residuals)
         if costs[-2] - costs[-1] < 1e-7 * costs[-1]:
             return costs[-1], len(costs) - 2
-        basis = pose_graph.tangent_basis(poses[..., :d])
-        jacobian = pose_graph.jacobian(matrix, basis)
-        step = pose_graph.factorized(jacobian)(-jacobian.T @ residuals)
-        poses = poses + np.einsum("nkab,nk->nab", basis, step.reshape(basis.shape[:2]))
-        left, _, right = np.linalg.svd(poses[..., :d])
-        poses[..., :d] = left @ right
+        basis, jacobian = pose_graph.tangent_basis(r[1:]), pose_graph.jacobian(graph, r, t)
+        along = pose_graph.factorized(jacobian)(-jacobian.T @ residuals).reshape(basis.shape[:2])
+        step = np.einsum("nkab,nk->nab", basis, along)
+        left, _, right = np.linalg.svd(r[1:] + step[..., :-1])
+        r[1:], t[1:] = left @ right, t[1:] + step[..., -1]
 
 
 def row(path: Path, rounds: int) -> list[str]:

@@ -7,6 +7,7 @@ Leonard, "SE-Sync" (2019). The first pose is held fixed.
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,12 +29,22 @@ def with_first(poses: Poses) -> tuple[jax.Array, jax.Array]:
     return jnp.vstack([jnp.eye(d)[None], poses["r"]]), jnp.vstack([jnp.zeros(d), poses["t"]])
 
 
-def residuals(poses: Poses, graph: Graph) -> tuple[jax.Array, jax.Array]:
+def weights(graph: Graph) -> np.ndarray:
+    """For each edge, the weights of the columns of [R t]."""
+    columns = [graph.turn_weights] * graph.shifts.shape[1] + [graph.shift_weights]
+    return np.sqrt(np.stack(columns, 1))
+
+
+def residuals(poses: Poses, graph: Graph) -> jax.Array:
+    """Each edge's error in [R t], as its first pose sees it.
+
+    In the world's axes the cost is the same, but turning a part of the graph as a whole would
+    change the residuals, and Gauss-Newton would take that for curvature and crawl.
+    """
     r, t = with_first(poses)
-    turned = r[graph.j] - jnp.sum(r[graph.i][..., None] * graph.turns[:, None], 2)
-    shifted = t[graph.j] - t[graph.i] - jnp.sum(r[graph.i] * graph.shifts[:, None], 2)
-    weights = graph.turn_weights[:, None, None] ** 0.5, graph.shift_weights[:, None] ** 0.5
-    return weights[0] * turned, weights[1] * shifted
+    ends = jnp.concatenate([r[graph.j], (t[graph.j] - t[graph.i])[..., None]], -1)
+    seen = jnp.sum(r[graph.i][..., None] * ends[:, :, None], 1)
+    return (seen - np.dstack([graph.turns, graph.shifts])) * weights(graph)[:, None]
 
 
 def blocks(values: np.ndarray, columns: np.ndarray, count: int) -> sparse.csr_array:
@@ -43,13 +54,13 @@ def blocks(values: np.ndarray, columns: np.ndarray, count: int) -> sparse.csr_ar
 
 
 def linear_map(graph: Graph) -> sparse.csr_array:
-    """The residuals are linear in a row of each [R t]. This matrix takes those to these."""
+    """In the world's axes, the residuals are this matrix times a row of each [R t]."""
     count, d = graph.shifts.shape
     moves = np.tile(np.eye(d + 1), (count, 1, 1))
     moves[:, :d, :d], moves[:, d, :d] = graph.turns.mT, graph.shifts
-    weights = np.sqrt(np.stack([graph.turn_weights] * d + [graph.shift_weights], 1))[..., None]
-    ends = blocks(weights * np.eye(d + 1), graph.j, graph.size)
-    return ends - blocks(weights * moves, graph.i, graph.size)
+    scales = weights(graph)[..., None]
+    ends = blocks(scales * np.eye(d + 1), graph.j, graph.size)
+    return ends - blocks(scales * moves, graph.i, graph.size)
 
 
 def factorized(jacobian: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
@@ -80,28 +91,35 @@ def tangent_basis(r: np.ndarray) -> np.ndarray:
     return basis
 
 
-def jacobian(matrix: sparse.csr_array, basis: np.ndarray) -> sparse.csr_array:
-    """Of the residuals, in the coordinates of `basis`."""
-    (count, _, d, _), poses = basis.shape, np.arange(len(basis))
-    rows = (matrix[:, d + 1 :] @ blocks(basis[:, :, k].mT, poses, count) for k in range(d))
-    return sparse.vstack(list(rows), "csr")
+def jacobian(graph: Graph, r: np.ndarray, t: np.ndarray) -> sparse.csr_array:
+    """Of `residuals`, in the coordinates of `tangent_basis`. `r` and `t` have the first pose."""
+    basis, back, d = tangent_basis(r), r[graph.i, None].mT, t.shape[1]
+    ends = np.dstack([r[graph.j], t[graph.j] - t[graph.i]])[:, None]
+    by_first = basis[graph.i, ..., :d].mT @ ends
+    by_first[..., d:] -= back @ basis[graph.i, ..., d:]
+
+    def spread(change: np.ndarray, poses: np.ndarray) -> sparse.csr_array:
+        weighted = change * weights(graph)[:, None, None]
+        return blocks(weighted.reshape(*change.shape[:2], -1).mT, poses, graph.size)
+
+    return (spread(by_first, graph.i) + spread(back @ basis[graph.j], graph.j))[:, basis.shape[1] :]
 
 
 def preconditioner(graph: Graph) -> Callable[[Poses, Poses], Poses]:
     """The inverse of JᵀJ, by SciPy. It is factorised again when the rotations have moved."""
-    matrix, kept = linear_map(graph), {}
+    kept: dict[str, Any] = {}
 
-    def on_host(r: np.ndarray, u: np.ndarray) -> np.ndarray:
+    def on_host(r: np.ndarray, t: np.ndarray, u: np.ndarray) -> np.ndarray:
+        r, t = np.array(r), np.array(t)
         if not kept or np.abs(r - kept["r"]).max() > 1e-3:
-            kept.update(r=np.array(r), basis=tangent_basis(np.asarray(r)))
-            kept["solve"] = factorized(jacobian(matrix, kept["basis"]))
+            kept.update(r=r, basis=tangent_basis(r[1:]), solve=factorized(jacobian(graph, r, t)))
         along = np.einsum("nkab,nab->nk", kept["basis"], u)
         found = kept["solve"](along.ravel()).reshape(along.shape)
         return np.einsum("nkab,nk->nab", kept["basis"], found)
 
     def apply(poses: Poses, u: Poses) -> Poses:
         joined = jnp.concatenate([u["r"], u["t"][..., None]], -1)
-        found = jax.pure_callback(on_host, joined, poses["r"], joined)
+        found = jax.pure_callback(on_host, joined, *with_first(poses), joined)
         return {"r": found[..., :-1], "t": found[..., -1]}
 
     return apply
@@ -145,7 +163,7 @@ def main(graph: Graph, out: Path = Path("out")) -> rgeo.solvers.Result:
     print(f"{graph.size} poses, {len(graph.i)} edges", flush=True)
     start = chordal_start(graph)
     result = solve(graph, start, progress=1)
-    before, after = sum(jnp.sum(r**2) for r in residuals(start, graph)), 2 * result.value
+    before, after = jnp.sum(residuals(start, graph) ** 2), 2 * result.value
     stages = {f"chordal start, cost {before:.6g}": start, f"solved, cost {after:.6g}": result.x}
     draw(stages, out / "pose_graph.png")
     print(f"{result.message} after {result.steps} steps; the picture is {out / 'pose_graph.png'}")

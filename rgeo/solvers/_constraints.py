@@ -1,7 +1,8 @@
 """Equalities and inequalities, by rounds of an augmented Lagrangian.
 
 Each round minimises the function plus a penalty on the constraints, and then moves the multipliers.
-Liu and Boumal, "Simple Algorithms for Optimization on Riemannian Manifolds with Constraints" (2019).
+Liu and Boumal, "Simple Algorithms for Optimization on Riemannian Manifolds with Constraints"
+(2019).
 """
 
 import dataclasses

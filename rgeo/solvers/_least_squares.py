@@ -47,7 +47,7 @@ def least_squares(
         residuals: Gives any pytree of real or complex arrays from `(x, *args)`. It must have a
             forward derivative.
         x0: The start: any pytree, on its manifolds.
-        manifolds: One manifold, or a dict from path patterns to manifolds. `{}` means no constraint.
+        manifolds: One manifold, or a dict from path patterns to manifolds. `{}` means none.
         args: Further arguments for `residuals`.
         loss: What each square z is replaced by, to lessen the pull of outliers: "linear" (z),
             "soft_l1" (2√(1 + z) - 2), "huber" (z up to 1, then 2√z - 1), "cauchy" (log(1 + z)) or

@@ -82,7 +82,7 @@ class Factorized(Method):
         full_rank = jnp.all(jnp.abs(jnp.diagonal(factor)) > 16 * epsilon * columns)
         solved = full_rank & (reducible <= rounding + epsilon ** (2 / 3) * size)
 
-        # A gain too small for the values to show is taken on trust, while the slope goes on falling.
+        # A gain too small for the values to show is taken on trust while the slope still falls.
         gain, blur = start.value - end.value, rounding * size + 16 * epsilon * start.value
         nearer = reducible < memory.left
         trusted = (foretold <= blur) & (jnp.abs(gain) <= blur)

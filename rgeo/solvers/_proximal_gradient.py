@@ -55,7 +55,7 @@ class ProximalGradient(Method):
             to its leaf, and may be traced.
 
     Raises:
-        ValueError: When solving, if a penalised leaf is on another manifold or a weight is negative.
+        ValueError: When solving, if a penalised leaf is on another manifold, or for a weight < 0.
 
     Examples:
         >>> target, method = jnp.array([3.0, 0.5, -2.0]), rgeo.solvers.ProximalGradient(l1=1.0)

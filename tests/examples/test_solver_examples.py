@@ -89,7 +89,9 @@ def test_the_chordal_start_recovers_a_3d_graph_without_noise(tmp_path, x64):
     np.testing.assert_allclose(start["t"], t[1:], atol=1e-10)
 
 
-def test_a_pose_graph_is_solved_and_drawn(tmp_path, capsys, x64):
+def test_a_pose_graph_is_solved_and_drawn(tmp_path, capsys, request):
+    jax.config.update("jax_enable_x64", True)  # The `x64` fixture misses a callback's thread.
+    request.addfinalizer(lambda: jax.config.update("jax_enable_x64", False))
     graph = pose_graph.made_up(40, 10)
     result = pose_graph.main(graph, tmp_path)
 

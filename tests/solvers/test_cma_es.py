@@ -35,7 +35,7 @@ def test_a_rotation_is_fitted_under_a_cost_without_derivatives_repeatably():
 
 
 def test_the_covariance_learns_a_turned_ellipsoid(x64):
-    """Hansen's runs on it take about 6,000 evaluations for ten digits. Without learning, millions."""
+    """Hansen's runs take about 6,000 evaluations for ten digits; without learning, millions."""
     axes = frame((10, 10)) * np.logspace(0, 3, 10)
     found = rgeo.minimize(lambda x: 1 + jnp.sum((x @ axes) ** 2), np.ones(10), {}, "cma_es")
     assert found.success
