@@ -75,7 +75,7 @@ def chordal_start(graph: Graph) -> Poses:
     rows, columns = (np.arange(size) % (d + 1) < d for size in matrix.shape)
     turns, shifts = matrix[rows][:, columns], matrix[~rows]
     fitted = factorized(turns[:, d:])(-(turns[:, d:].T @ turns[:, :d]).toarray())
-    r = np.asarray(ROTATIONS.project(fitted.reshape(-1, d, d).mT))
+    r = np.asarray(ROTATIONS.project(jnp.asarray(fitted).reshape(-1, d, d).mT))
     known = shifts[:, columns] @ np.vstack([np.eye(d), *r.mT])
     free = shifts[:, ~columns][:, 1:]
     return {"r": jnp.asarray(r), "t": jnp.asarray(factorized(free)(-free.T @ known))}

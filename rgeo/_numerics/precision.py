@@ -17,7 +17,7 @@ def full_precision(fun: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fun, updated=())
     def precise(*args: Any, **kwargs: Any) -> Any:
-        with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):
+        with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
             return fun(*args, **kwargs)
 
     return precise

@@ -28,7 +28,7 @@ DERIVED: dict[str, tuple[Operation, Callable[..., Any]]] = {}
 
 
 def derived(
-    arguments: tuple[Kind, ...], result: Kind, **columns: Any
+    arguments: tuple[Kind, ...], result: Kind | tuple[Kind, ...], **columns: Any
 ) -> Callable[[Function], Function]:
     """Declares an operation beside its user, with this row of the table.
 

@@ -41,12 +41,23 @@ _BETAS: dict[str, Callable[[_Products], Array]] = {
 class ConjugateGradient(Descent):
     """Steps along -g + β d, where d is the last direction, transported.
 
-    It restarts from -g where β is negative or that sum does not descend. Sato, "Riemannian
-    Conjugate Gradient Methods" (2022).
+    It restarts from -g where β is negative or that sum does not descend.
 
     Args:
         beta: "hestenes_stiefel", "polak_ribiere", "fletcher_reeves", "dai_yuan", "liu_storey"
             or "hager_zhang".
+
+    Raises:
+        ValueError: If `beta` is none of those.
+
+    Examples:
+        >>> method, start = rgeo.solvers.ConjugateGradient("dai_yuan"), jnp.array([1.0, 0.0])
+        >>> fit = rgeo.minimize(lambda x: x[1], start, rgeo.Sphere(), method, gtol=1e-4)
+        >>> round(float(fit.value), 4)
+        -1.0
+
+    References:
+        Sato, "Riemannian Conjugate Gradient Methods" (2022).
     """
 
     beta: str = "hestenes_stiefel"

@@ -70,7 +70,8 @@ class Constraints:
 
     def shaped(self, row: Array) -> Multipliers:
         like, structure = jax.tree.flatten(self._shapes)
-        return structure.unflatten(unflatten([jnp.zeros(s.shape, s.dtype) for s in like], row))
+        parts = unflatten([jnp.zeros(s.shape, s.dtype) for s in like], row)
+        return jax.tree.unflatten(structure, parts)
 
 
 class _Terms(NamedTuple):
@@ -233,7 +234,7 @@ class ConstrainedLoop:
             return jnp.max(ratios, initial=0)
 
         def ended(*reasons: Status) -> Array:
-            return jnp.isin(inner.status, np.int32(reasons))
+            return jnp.isin(inner.status, np.array(reasons, np.int32))
 
         breach, strongest = worst(jnp.abs(loop.objective.shifted(values))), epsilon**-0.5
         exact = 0 if self.loop.gtol is None else self.loop.gtol
@@ -246,13 +247,14 @@ class ConstrainedLoop:
         far_off = worst(self.constraints.violations(values)) > epsilon**-0.3
 
         status = jnp.full_like(inner.status, int(Status.RUNNING))
-        for reason, holds in [
+        endings: list[tuple[Any, Array]] = [
             (int(Status.STEP_LIMIT), inner.steps >= self.loop.max_steps),
             (jnp.where(far_off, int(Status.INFEASIBLE), int(Status.STALLED)), given_up),
             (inner.status, ~rough & (breach <= 1)),
             (inner.status, ended(Status.UNBOUNDED) & ~escaped),
             (inner.status, ended(Status.STEP_LIMIT, Status.NOT_FINITE, Status.OFF_MANIFOLD)),
-        ]:
+        ]
+        for reason, holds in endings:
             status = jnp.where(holds, reason, status).astype(status.dtype)
 
         def next_round(state: ConstrainedState) -> ConstrainedState:

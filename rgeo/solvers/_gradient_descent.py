@@ -16,7 +16,18 @@ from rgeo.solvers._objective import Objective, Point
 
 @dataclasses.dataclass(frozen=True)
 class GradientDescent(Descent):
-    """Steps against the gradient. The line search first tries Barzilai and Borwein's length."""
+    """Steps against the gradient. The line search first tries Barzilai and Borwein's length.
+
+    Examples:
+        >>> method, start = rgeo.solvers.GradientDescent(), jnp.array([1.0, 0.0])
+        >>> fit = rgeo.minimize(lambda x: x[1], start, rgeo.Sphere(), method, gtol=1e-4)
+        >>> round(float(fit.value), 4)
+        -1.0
+
+    References:
+        Iannazzo and Porcelli, "The Riemannian Barzilai-Borwein Method with Nonmonotone Line Search
+        and the Matrix Geometric Mean Computation" (2018).
+    """
 
     def _direction(self, objective: Objective, start: Point, past: None) -> Arrays:
         return scale(-1, objective.precondition(start.x, start.grad))
@@ -32,10 +43,17 @@ class _Momentum(NamedTuple):
 class Nesterov(Method):
     """Coasts for (k - 1) / (k + 2) of the last move, and takes a gradient step from there.
 
-    O'Donoghue and Candès, "Adaptive Restart for Accelerated Gradient Schemes" (2015).
-
     Args:
         restart: Whether k goes back to 1 when the gradient opposes the last move.
+
+    Examples:
+        >>> method, start = rgeo.solvers.Nesterov(), jnp.array([1.0, 0.0])
+        >>> fit = rgeo.minimize(lambda x: x[1], start, rgeo.Sphere(), method, gtol=1e-4)
+        >>> round(float(fit.value), 4)
+        -1.0
+
+    References:
+        O'Donoghue and Candès, "Adaptive Restart for Accelerated Gradient Schemes" (2015).
     """
 
     restart: bool = True

@@ -36,13 +36,14 @@ def opened(f: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], li
     def call(traced: list[Array], *args: Any) -> Any:
         rest = iter(traced)
         constants = [next(rest) if value is None else value for value in known]
-        return structure.unflatten(jax.core.eval_jaxpr(code, constants, *jax.tree.leaves(args)))
+        found = jax.core.eval_jaxpr(code, constants, *jax.tree.leaves(args))
+        return jax.tree.unflatten(structure, found)
 
     return call, [value for value in program.consts if is_traced(value)]
 
 
-def solve(loop: Loop | ConstrainedLoop, start: Callable[[], Any]) -> Result:
-    """Compiles and runs a loop. Its `x`, `value` and `aux` get the derivatives of a minimum's."""
+def solve(loop: Any, start: Callable[[], Any]) -> Result:
+    """Runs a `Loop` or a `ConstrainedLoop`. The result gets the derivatives of a minimum."""
     run, inputs = opened(jax.jit(lambda: loop.result(loop.finish(start()))))
     result = run(lax.stop_gradient(inputs))
     if inputs and loop.without_derivative:
@@ -69,7 +70,7 @@ def _refusing_derivatives(cause: str, result: Result, inputs: list[Array]) -> Re
 
 def _with_derivatives(objective: Objective, result: Result) -> Result:
     differentiate, data = opened(objective.differentiate, result.x)
-    precondition, extra = None, []
+    precondition, extra = None, list[Array]()
     if objective.preconditioner(result.x):
         precondition, extra = opened(lambda x, u: objective.preconditioner(x)(u), *[result.x] * 2)  # type: ignore[misc]
 

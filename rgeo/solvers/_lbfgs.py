@@ -37,11 +37,21 @@ class CurvaturePairs(NamedTuple):
 class LBFGS(Descent):
     """Steps by an inverse Hessian that is built from recent steps, which follow the point.
 
-    Huang, Gallivan and Absil, "A Broyden Class of Quasi-Newton Methods for Riemannian
-    Optimization" (2015).
-
     Args:
         memory_size: How many steps are kept. Each takes two copies of the parameters.
+
+    Raises:
+        ValueError: If `memory_size` is not a positive integer.
+
+    Examples:
+        >>> method, start = rgeo.solvers.LBFGS(memory_size=5), jnp.array([1.0, 0.0])
+        >>> fit = rgeo.minimize(lambda x: x[1], start, rgeo.Sphere(), method, gtol=1e-4)
+        >>> round(float(fit.value), 4)
+        -1.0
+
+    References:
+        Huang, Gallivan and Absil, "A Broyden Class of Quasi-Newton Methods for Riemannian
+        Optimization" (2015).
     """
 
     memory_size: int = 10

@@ -116,7 +116,7 @@ class Objective:
             match(found, tree, space.leaves, "a result of the preconditioner")
             return space.each("project_tangent", x, space.arrays(found))
 
-        return given and apply  # type: ignore[return-value]
+        return given and apply
 
     def precondition(self, x: Arrays, u: Arrays) -> Arrays:
         given = self.preconditioner(x)

@@ -48,6 +48,17 @@ def lbfgs(
     `update` takes `value_fn`, and `value` if it is known. Other keywords that `value_fn` names
     are passed on to it. The update is the whole step, so no link should scale it.
 
+    Args:
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        memory_size: How many steps are kept.
+        preconditioner: `f(x, u)` gives a tree like `u`: about the inverse of the Hessian on it.
+
+    Returns:
+        A transformation whose state is a `rgeo.solvers.LineSearchState`.
+
+    Raises:
+        ValueError: If a setting is invalid; from `update`, if it gets no `params` or `value_fn`.
+
     Examples:
         >>> f, x, tx = lambda x: x[1], jnp.array([1.0, 0.0]), rgeo.lbfgs(rgeo.Sphere())
         >>> value, grad = jax.value_and_grad(f)(x)
@@ -64,12 +75,46 @@ def cg(
     beta: str = "hestenes_stiefel",
     preconditioner: Preconditioner | None = None,
 ) -> Transformation:
-    """`rgeo.solvers.ConjugateGradient` with its line search, called as `rgeo.lbfgs` is."""
+    """`rgeo.solvers.ConjugateGradient` with its line search, called as `rgeo.lbfgs` is.
+
+    Args:
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        beta: The rule for how much of the last direction to keep.
+        preconditioner: `f(x, u)` gives a tree like `u`: about the inverse of the Hessian on it.
+
+    Returns:
+        A transformation whose state is a `rgeo.solvers.LineSearchState`.
+
+    Raises:
+        ValueError: If a setting is invalid; from `update`, if it gets no `params` or `value_fn`.
+
+    Examples:
+        >>> f, x, tx = lambda x: x[1], jnp.array([1.0, 0.0]), rgeo.cg(rgeo.Sphere())
+        >>> updates, state = tx.update(jax.grad(f)(x), tx.init(x), x, value_fn=f)
+        >>> bool(f(rgeo.apply_updates(x, updates, rgeo.Sphere())) < f(x))
+        True
+    """
     return _transformation(ConjugateGradient(beta), manifolds, preconditioner)
 
 
 def gd(manifolds: Manifolds) -> Transformation:
-    """`rgeo.solvers.GradientDescent` with its line search, called as `rgeo.lbfgs` is."""
+    """`rgeo.solvers.GradientDescent` with its line search, called as `rgeo.lbfgs` is.
+
+    Args:
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+
+    Returns:
+        A transformation whose state is a `rgeo.solvers.LineSearchState`.
+
+    Raises:
+        ValueError: If a setting is invalid; from `update`, if it gets no `params` or `value_fn`.
+
+    Examples:
+        >>> f, x, tx = lambda x: x[1], jnp.array([1.0, 0.0]), rgeo.gd(rgeo.Sphere())
+        >>> updates, state = tx.update(jax.grad(f)(x), tx.init(x), x, value_fn=f)
+        >>> bool(f(rgeo.apply_updates(x, updates, rgeo.Sphere())) < f(x))
+        True
+    """
     return _transformation(GradientDescent(), manifolds)
 
 
