@@ -20,6 +20,8 @@ nav:
       - frameworks.md
       - sparse.md
       - solvers.md
+      - fitting.md
+      - nonsmooth.md
       - samplers.md
       - geometry.md
       - hierarchy.md
