@@ -16,10 +16,8 @@ from jax import Array, lax
 from rgeo._leaves.space import Arrays, Space, add, flat_inner, scale
 from rgeo._numerics.arguments import is_traced
 from rgeo.manifolds.base import Manifold
-from rgeo.solvers._constraints import ConstrainedLoop
 from rgeo.solvers._coordinates import size_of
 from rgeo.solvers._linear import calibrated, conjugate_gradients, normalized
-from rgeo.solvers._loop import Loop
 from rgeo.solvers._objective import Objective, Point
 from rgeo.solvers._result import Result
 from rgeo.solvers._units import balance, scaled, times

@@ -23,6 +23,7 @@ class Solution(NamedTuple):
         length: The length of `u`, in the norm of the preconditioner's inverse.
         rest: The norm of b - A u.
         heading: The last direction.
+        curvature: The last that was measured, along a heading of unit length.
         products: How many times A was applied.
         cut_short: Whether `heading` led to the edge of the region or, with none, was flat.
     """
@@ -32,6 +33,7 @@ class Solution(NamedTuple):
     length: Array
     rest: Array
     heading: Arrays
+    curvature: Array
     products: Array
     cut_short: Array
 
@@ -48,6 +50,7 @@ class _Iteration(NamedTuple):
     ud: Array
     dd: Array
     gain: Array
+    curvature: Array
     products: Array
     cut_short: Array
 
@@ -87,11 +90,11 @@ def conjugate_gradients(
         curvature = space.inner(x, s.heading, image)
         # A product that is not finite leaves a step along the heading, which may still gain.
         curvature = jnp.where(jnp.isfinite(curvature), curvature, 0)
+        size2 = s.dd if bounded or not precondition else space.inner(x, s.heading, s.heading)
         if bounded:
             last = (1 - s.uu) / (s.ud + jnp.sqrt(s.ud**2 + s.dd * (1 - s.uu)))
             cut_short = s.slope >= last * curvature
         else:
-            size2 = s.dd if precondition is None else space.inner(x, s.heading, s.heading)
             last, cut_short = jnp.zeros_like(curvature), curvature <= flat * size2
         length = jnp.where(cut_short, last, s.slope / curvature)
 
@@ -109,6 +112,7 @@ def conjugate_gradients(
             keep * (s.ud + length * s.dd),
             slope + keep**2 * s.dd,
             s.gain + length * (s.slope - length * curvature / 2),
+            curvature / size2,
             s.products + 1,
             cut_short,
         )
@@ -122,9 +126,9 @@ def conjugate_gradients(
     z, rest2, slope = turned(b)
     zero = jnp.zeros_like(rest2)
     counts = jnp.zeros((), jnp.int32), jnp.array(False)
-    first = _Iteration(scale(0, b), b, z, rest2, slope, zero, zero, slope, zero, *counts)
+    first = _Iteration(scale(0, b), b, z, rest2, slope, zero, zero, slope, zero, zero, *counts)
     s = while_loop(goes_on, step, first)
-    return Solution(s.u, s.gain, jnp.sqrt(s.uu), jnp.sqrt(s.rest2), s.heading, *s[-2:])
+    return Solution(s.u, s.gain, jnp.sqrt(s.uu), jnp.sqrt(s.rest2), s.heading, *s[-3:])
 
 
 def normalized(space: Space, x: Arrays, u: Arrays) -> tuple[Arrays, Array]:

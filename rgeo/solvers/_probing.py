@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from rgeo._leaves.space import Arrays, add, scale, select
 from rgeo._numerics.loops import repeat, while_loop
@@ -45,20 +46,27 @@ class _Exploration(NamedTuple):
 
 
 def explore(
-    objective: Objective, at: Point, step: Arrays, wanted: Array, once: Array, rise: Array
+    objective: Objective,
+    at: Point,
+    step: Arrays,
+    wanted: Array,
+    once: Array,
+    rise: Array,
+    drift: ArrayLike = 0,
 ) -> tuple[Point, Point, Array]:
     """The end of `step`, the lowest point along it, and the number of evaluations.
 
     It goes by values alone, so that neither a wrong gradient nor a slope of 0 misleads it. A value
     counts as higher if it is so by `rise`. With `once`, a level first trial is the last; with an
-    infinite `rise` too, any that does not gain.
+    infinite `rise` too, any that does not gain. Rounding grows with the point, so a value counts as
+    lower only by `drift` for each length of the step: else a level valley would lead off for ever.
     """
     space, seen = objective.space, at.value - objective.noise(at)
 
     def try_one(s: _Exploration) -> _Exploration:
         end = objective.evaluate(space.retract(at.x, scale(s.share, step)))
         found = s.lowest.value < seen
-        lower = end.finite & (end.value < s.lowest.value)
+        lower = end.finite & (end.value < jnp.minimum(s.lowest.value, at.value - s.share * drift))
         higher = ~(end.finite & (end.value <= at.value + rise))
         level, high = jnp.where(higher, s.level, s.share), jnp.where(higher, s.share, s.high)
         # A plateau may hide a dip before the value rises.

@@ -80,6 +80,7 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
     noise_seen = jnp.maximum(noise, jitter)
     gradient = space.each("gradient", x, times(units, at.egrad))
     steepness, parts = space.norm(x, gradient), sizes(space, x, gradient)
+    in_valley = steepness <= 4 * jnp.sqrt(noise_seen)
     resolved = everywhere([size <= most for size, most in zip(parts, blur, strict=True)])
 
     # What is left of the gradient must be unable to hide a gain along the flattest valley.
@@ -121,12 +122,16 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
             leaping | (newton & (foretold <= noise)),
             jnp.where(leaping, jnp.inf, noise_seen),
         )
-        end, lowest, trials = explore(objective, s.here, step, wanted, once, rise)
+        along, far = normalized(space, y, step)
+        drift = noise_seen * (far / objective.extent(y, along))
+        end, lowest, trials = explore(objective, s.here, step, wanted, once, rise, drift)
 
         # A flat direction promises what its slope would gain over the parameters' own size.
         straight = jnp.abs(fall) * objective.extent(y, unit) * safe_reciprocal(size)
         promise = jnp.where(first & ~_is_short(space, x, step), foretold, 0)
-        promise = jnp.where(wanted & (s.stage == _FLAT), straight, promise)
+        # One that bends down sharply and yet shows no gain is no valley, but the tip of a cone.
+        at_tip = in_valley & (solution.curvature < -1 / 64)
+        promise = jnp.where(wanted & (s.stage == _FLAT) & ~at_tip, straight, promise)
         newton_end = select(first, end, s.newton_end)
         gained = lowest.value < at.value - jnp.where(leap >= 0, noise_seen, noise)
         polished = may_polish & ~resolved & ~gained & (s.stage == _FLAT)
@@ -155,11 +160,10 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
 
     zero, none, no = jnp.zeros_like(noise), jnp.zeros((), jnp.int32), jnp.array(False)
     still = [jnp.zeros_like(part) for part in x]
-    blank = Solution(still, zero, zero, zero, still, none, no)
+    blank = Solution(still, zero, zero, zero, still, zero, none, no)
     finding = Finding(at, no, no, none, none + 1 + PROBES, products)
     last = while_loop(goes_on, attempt, _Inquiry(none, at, blank, still, zero, at, finding))
 
-    in_valley = steepness <= 4 * jnp.sqrt(noise_seen)
     failure = jnp.where(in_valley, int(Status.STALLED), int(Status.LINE_SEARCH_FAILED))
     converged = (last.promise <= noise_seen) & jnp.isfinite(noise_seen)
     status = jnp.where(converged, int(Status.CONVERGED), failure)

@@ -63,7 +63,8 @@ def test_a_badly_scaled_fit_has_two_derivatives_and_keeps_no_steps(x64):
 def test_a_manifolds_parameter_and_complex_leaves_have_derivatives(x64):
     def solved(radius, target):
         def fun(p):
-            return -p["x"] @ np.r_[3.0, 4] + jnp.abs(p["z"] * (1 + 2j) - target) ** 2
+            miss = p["z"] * (1 + 2j) - target  # Autodiff gives abs(miss) ** 2 no curvature at 0.
+            return -p["x"] @ np.r_[3.0, 4] + (miss * miss.conj()).real
 
         start = {"x": radius * np.r_[1.0, 0], "z": 0j}
         found = rgeo.minimize(fun, start, {"x": rgeo.Sphere(radius=radius)})
