@@ -1,5 +1,7 @@
 """Positive-definite matrices: staying among them, and their logarithms."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
@@ -27,7 +29,7 @@ from rgeo._numerics.sums import dot
 def is_definite(a: Array, rounding: float = 0) -> Array:
     """Whether the Hermitian `a` stays positive definite if its entries are rounded so."""
     a = lax.stop_gradient(a)
-    factor = cholesky(a * (1 - _margin(a, rounding) * identity_like(a)))
+    factor = cholesky(a * (1 - margin(a, rounding) * identity_like(a)))
     return jnp.all(diagonal(factor).real > 0, -1)[..., None, None]
 
 
@@ -44,32 +46,41 @@ def make_definite(a: Array) -> Array:
     fine = is_usable(a)
 
     def repair(a: Array) -> Array:
-        return jnp.where(fine, a, _raise_eigenvalues(a, 4 * _margin(a, epsilon(a))))
+        return jnp.where(fine, a, _raise_eigenvalues(a, 4 * margin(a, epsilon(a))))
 
     return lax.cond(jnp.all(fine), lambda a: a, repair, a)
 
 
 def keep_definite(a: Array, dtype: DTypeLike) -> Array:
     """`a`, with its diagonal raised by as few roundings as keep it definite in `dtype`."""
-    info, held = jnp.finfo(dtype), lax.stop_gradient(a)
-    least, most = float(info.tiny), float(info.max)
+    least, most = float(jnp.finfo(dtype).tiny), float(jnp.finfo(dtype).max)
 
     def raised(a: Array, share: Array) -> Array:
-        a = a + identity_like(a) * jnp.maximum(share * a, least - a)
+        a = a + identity_like(a) * jnp.maximum(share * a.real, least - a.real)
         return cap_entries(a, most, MATRIX)
 
+    return mend_for(dtype, raised, a)
+
+
+def mend_for(dtype: DTypeLike, mend: Callable[[Array, Array], Array], a: Array) -> Array:
+    """`mend(a, share)`, for about the least share that leaves it definite in `dtype`."""
+    info, held = jnp.finfo(dtype), lax.stop_gradient(a)
+
     def fails(share: Array) -> Array:
-        return ~is_usable(round_to(raised(held, share), dtype)) & (share < 1)
+        mended = mend(held, share)
+        stored = mended.astype(dtype) if jnp.iscomplexobj(a) else round_to(mended, dtype)
+        return ~is_usable(stored) & (share < 1)
 
     def double(state: tuple[Array, Array]) -> tuple[Array, Array]:
         share = jnp.where(state[1], jnp.maximum(2 * state[0], float(info.eps) / 2), state[0])
         return share, fails(share)
 
-    none = jnp.zeros_like(held[..., :1, :1])
-    return raised(a, while_loop(lambda state: jnp.any(state[1]), double, (none, fails(none)))[0])
+    none = jnp.zeros_like(held[..., :1, :1].real)
+    return mend(a, while_loop(lambda state: jnp.any(state[1]), double, (none, fails(none)))[0])
 
 
-def _margin(a: Array, rounding: float) -> float:
+def margin(a: Array, rounding: float) -> float:
+    """How far this rounding of its entries may move the eigenvalues of a unit-diagonal `a`."""
     return min(2 * a.shape[-1] ** 0.5 * rounding, 1 / 8)
 
 
@@ -88,7 +99,7 @@ def _raise_eigenvalues(a: Array, least: float) -> Array:
 def gram_factor(a: Array, damping: ArrayLike = 0) -> tuple[Array, Array]:
     """The Cholesky pair of a*a + damping. A few roundings on the diagonal keep it finite."""
     gram = matmul(adjoint(a), a)
-    ridge = 4 * _margin(gram, epsilon(a)) * gram + damping + 1 / ranges.safe_to_factorize(a)
+    ridge = 4 * margin(gram, epsilon(a)) * gram + damping + 1 / ranges.safe_to_factorize(a)
     return cholesky_pair(gram + (ridge * identity_like(gram)).astype(a.dtype))
 
 

@@ -101,6 +101,11 @@ def det(a: Array) -> Array:
     return jnp.linalg.det(a)
 
 
+@_in_pieces(1)
+def slogdet(a: Array) -> tuple[Array, Array]:
+    return tuple(jnp.linalg.slogdet(a))  # type: ignore[return-value]
+
+
 @_in_pieces(4)
 def qr(a: Array) -> tuple[Array, Array]:
     return tuple(jnp.linalg.qr(a))  # type: ignore[return-value]

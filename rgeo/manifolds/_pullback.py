@@ -31,7 +31,8 @@ class Pullback(Manifold):
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         z, egrad = jnp.broadcast_arrays(self._chart(x), egrad)
-        return self.from_frame(x, self._model.gradient(z, *jax.vjp(self._unchart, z)[1](egrad)))
+        (pulled,) = jax.vjp(self._unchart, z)[1](jnp.conj(egrad))
+        return self.from_frame(x, self._model.gradient(z, jnp.conj(pulled)))
 
     def exp(self, x: Array, u: Array) -> Array:
         return self._step(self._model.exp, x, u)

@@ -19,7 +19,7 @@ from rgeo._numerics.linalg import (
     symmetric,
 )
 from rgeo._numerics.matrix_functions import Spectrum, exp_from, exp_symmetric
-from rgeo._numerics.sums import dot
+from rgeo._numerics.sums import dot, real_product
 from rgeo.manifolds.base import limit_length, missing
 from rgeo.manifolds.spd.cone import Cone
 
@@ -87,7 +87,7 @@ class Stein(Affine):
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         (root_x, inverse_x), (root_y, inverse_y) = cholesky_pair(x), cholesky_pair(y)
-        halves = (jnp.log(diagonal(root)) for root in (cholesky((x + y) / 2), root_x, root_y))
+        halves = (jnp.log(diagonal(root).real) for root in (cholesky((x + y) / 2), root_x, root_y))
         middle, first, second = halves
         far = jnp.sum(2 * middle - first - second, -1)
         # That cancels for close pairs. It equals log det(I + b bᵀ) / 2, which does not.
@@ -95,7 +95,8 @@ class Stein(Affine):
         near = dot(b, b, MATRIX) < 1
         excess = matmul(jnp.where(near, b, 0), adjoint(jnp.where(near, b, 0)))
         below = jnp.tril(cholesky(identity_like(excess) + excess), -1)
-        close = jnp.sum(jnp.log1p(diagonal(excess) - jnp.sum(below**2, -1)), -1) / 2
+        squares = real_product(below, below)
+        close = jnp.sum(jnp.log1p(diagonal(excess).real - jnp.sum(squares, -1)), -1) / 2
         return jnp.where(near[..., 0, 0], close, far)
 
 

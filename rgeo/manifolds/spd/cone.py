@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from rgeo._numerics.definite import is_usable, keep_definite, make_definite, stretch
 from rgeo._numerics.guards import largest
-from rgeo._numerics.linalg import MATRIX, cholesky_pair, identity_like, symmetric
+from rgeo._numerics.linalg import MATRIX, adjoint, cholesky_pair, identity_like, symmetric
 from rgeo._numerics.matrix_functions import exp_symmetric
 from rgeo.manifolds._square import SquareDomain
 from rgeo.manifolds.base import Shape, as_residual
@@ -19,6 +19,7 @@ class Cone(SquareDomain):
     """The set of positive-definite matrices, and a retraction that never leaves it."""
 
     metric: ClassVar[str]
+    allows_complex: ClassVar[bool] = True
 
     @property
     def _name(self) -> str:
@@ -53,4 +54,4 @@ class Cone(SquareDomain):
 
 def asymmetry(x: Array) -> Array:
     size = largest(x, MATRIX)
-    return largest(x / 2 - jnp.swapaxes(x, -1, -2) / 2, MATRIX) / jnp.where(size > 0, size, 1)
+    return largest(x / 2 - adjoint(x) / 2, MATRIX) / jnp.where(size > 0, size, 1)

@@ -42,9 +42,9 @@ class LogCholesky(_Flat):
 
     def _chart(self, x: Array) -> Array:
         factor = cholesky(x)
-        return jnp.tril(factor, -1) + from_diagonal(jnp.log(diagonal(factor)))
+        return jnp.tril(factor, -1) + from_diagonal(jnp.log(diagonal(factor).real))
 
     def _unchart(self, z: Array) -> Array:
         most = math.log(ranges.largest_coordinate(z))
-        factor = jnp.tril(z, -1) + from_diagonal(jnp.exp(jnp.clip(diagonal(z), -most, most)))
+        factor = jnp.tril(z, -1) + from_diagonal(jnp.exp(jnp.clip(diagonal(z).real, -most, most)))
         return matmul(factor, adjoint(factor))

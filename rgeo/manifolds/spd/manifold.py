@@ -1,6 +1,7 @@
 """The public class, which chooses a metric."""
 
 import dataclasses
+from typing import ClassVar
 
 from rgeo.manifolds._wrapper import Wrapper
 from rgeo.manifolds.base import Manifold, require_metric
@@ -16,7 +17,7 @@ _METRICS: dict[str, type[Manifold]] = {
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SPD(Wrapper):
-    """Symmetric positive-definite matrices.
+    """Positive-definite matrices of shape (..., n, n): symmetric if real, Hermitian if complex.
 
     Args:
         metric: What the distance between x and y is.
@@ -26,12 +27,21 @@ class SPD(Wrapper):
             "bures_wasserstein": the 2-Wasserstein distance of centred Gaussians.
             "stein": the root of log det((x + y) / 2) - log det(x y) / 2.
 
+    Raises:
+        ValueError: If the metric is none of these.
+
     Examples:
         >>> round(float(rgeo.SPD().dist(jnp.eye(2), jnp.diag(jnp.array([1, jnp.e])))), 6)
         1.0
+        >>> rgeo.check(jnp.array([[2, 1j], [-1j, 2]]), rgeo.SPD())
+
+    References:
+        Bhatia, "Positive Definite Matrices" (2007).
     """
 
     metric: str = "affine"
+
+    allows_complex: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_metric(self.metric, tuple(_METRICS))

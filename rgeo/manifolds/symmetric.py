@@ -1,0 +1,80 @@
+"""The flat spaces of symmetric and of skew-symmetric matrices."""
+
+import dataclasses
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from rgeo._numerics.guards import keep_if_zero
+from rgeo._numerics.linalg import MATRIX, skew, symmetric
+from rgeo._numerics.sums import Axes
+from rgeo.manifolds._shapes import require_square
+from rgeo.manifolds.base import Manifold, Shape
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Subspace(Manifold):
+    """The square matrices that a linear `project` leaves alone, under the Frobenius metric."""
+
+    allows_complex: ClassVar[bool] = True
+
+    @property
+    def point_axes(self) -> Axes:
+        return MATRIX
+
+    def validate(self, shape: Shape, dtype: DTypeLike) -> None:
+        super().validate(shape, dtype)
+        require_square(self._name, shape)
+
+    def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
+        return jnp.zeros(shape, dtype)
+
+    def project_tangent(self, x: Array, u: Array) -> Array:
+        return self.project(u)
+
+    def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
+        return self.project(ehvp)
+
+    def exp(self, x: Array, u: Array) -> Array:
+        return keep_if_zero(u, x, self.project(x + u), MATRIX)
+
+    def log(self, x: Array, y: Array) -> Array:
+        return self.project(y - x)
+
+    def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
+        return u
+
+    def dist(self, x: Array, y: Array) -> Array:
+        return self.norm(x, self.log(x, y))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Symmetric(_Subspace):
+    """Matrices of shape (..., n, n) that equal their transpose; Hermitian ones if complex.
+
+    The space is flat, the distance is the Frobenius norm of the difference, and the origin is 0.
+
+    Examples:
+        >>> rgeo.Symmetric().project([[1, 4], [0, 3]]).tolist()
+        [[1.0, 2.0], [2.0, 3.0]]
+    """
+
+    def project(self, x: Array) -> Array:
+        return symmetric(x)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Skew(_Subspace):
+    """Matrices of shape (..., n, n) that are minus their transpose; skew-Hermitian if complex.
+
+    The space is flat, the distance is the Frobenius norm of the difference, and the origin is 0.
+
+    Examples:
+        >>> rgeo.Skew().project([[1, 4], [0, 3]]).tolist()
+        [[0.0, 2.0], [-2.0, 0.0]]
+    """
+
+    def project(self, x: Array) -> Array:
+        return skew(x)
