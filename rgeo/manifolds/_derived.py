@@ -52,12 +52,19 @@ def derived(
     return declare
 
 
-def has(manifold: Manifold, name: str, x: Array | None = None) -> bool:
+def iterative(method: Function) -> Function:
+    """Marks a method that is a search, which is slow and may fail."""
+    vars(method)["is_iterative"] = True
+    return method
+
+
+def has(manifold: Manifold, name: str, x: Array | None = None, *, iterative: bool = False) -> bool:
     """Whether the manifold has the method or derived operation of this name.
 
     Given points `x`, it also finds out an override that only raises `NotImplementedError`.
+    What rests on a search counts only with `iterative`, so that no step comes to depend on one.
     """
-    if not _is_declared(manifold, name):
+    if not _is_declared(manifold, name, iterative):
         return False
     try:
         if x is not None and name not in CONSTRUCTORS:
@@ -67,7 +74,7 @@ def has(manifold: Manifold, name: str, x: Array | None = None) -> bool:
     return True
 
 
-def _is_declared(manifold: Manifold, name: str) -> bool:
+def _is_declared(manifold: Manifold, name: str, iterative: bool) -> bool:
     if name in DERIVED:
         operation, function = DERIVED[name]
         if form_for(manifold, function):
@@ -78,11 +85,11 @@ def _is_declared(manifold: Manifold, name: str) -> bool:
         function, is_default = getattr(type(manifold), name), not defines(manifold, name)
         is_forwarded = not overrides(manifold, Wrapper, (name,))
     if isinstance(manifold, Wrapper) and is_forwarded and forwards(manifold, operation):
-        return all(_is_declared(inner, name) for inner in manifold._wrapped)
-    if hasattr(function, "is_missing"):
+        return all(_is_declared(inner, name, iterative) for inner in manifold._wrapped)
+    if hasattr(function, "is_missing") or (hasattr(function, "is_iterative") and not iterative):
         return False
     return not is_default or any(
-        all(defines(manifold, need) and _is_declared(manifold, need) for need in group)
+        all(defines(manifold, need) and _is_declared(manifold, need, iterative) for need in group)
         for group in operation.needs
     )
 

@@ -9,9 +9,11 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from rgeo._numerics import lapack, ranges
+from rgeo._numerics.definite import is_definite
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import cap_entries, direction, keep_if_zero, keep_where, largest, length
 from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, solve_lyapunov
+from rgeo._numerics.loops import when
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import Axes
 from rgeo.manifolds._orthonormal import squared_length_of_log
@@ -59,9 +61,15 @@ class FixedRankPSD(Manifold):
         x = cap_entries(x, ranges.largest_coordinate(x), MATRIX)
         held = lax.stop_gradient(x)
         unit, size = direction(held, MATRIX), length(held, MATRIX)
-        left, shares, right = lapack.svd(unit)
-        lift = jnp.where(shares < 8 * epsilon(x), 16 * epsilon(x) - shares, 0)[..., None, :]
-        return x + jnp.where(size > 0, size, 1) * matmul(left * lift, right)
+        gram = matmul(adjoint(unit), unit)
+
+        def repair(_: Array) -> Array:
+            left, shares, right = lapack.svd(unit)
+            lift = jnp.where(shares < 8 * epsilon(x), 16 * epsilon(x) - shares, 0)[..., None, :]
+            return jnp.where(size > 0, size, 1) * matmul(left * lift, right)
+
+        is_clear = is_definite(gram - 16 * epsilon(x) * identity_like(gram))
+        return x + when(~jnp.all(is_clear), repair, jnp.zeros_like(held))
 
     def residual(self, x: Array) -> Array:
         """1 where the columns are dependent or the entries too large to use, else 0."""

@@ -2,12 +2,15 @@
 
 import dataclasses
 
+import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics.linalg import MATRIX, adjoint
+from rgeo._numerics.linalg import MATRIX, adjoint, matmul
 from rgeo._numerics.polar import gram, mix
 from rgeo._numerics.sums import dot
-from rgeo.manifolds._orthonormal import Orthonormal, rotate
+from rgeo.manifolds._derived import iterative
+from rgeo.manifolds._orthonormal import Orthonormal, is_wide, rotate, squared_length_of_log
+from rgeo.manifolds._shooting import shoot, with_inverse_derivative
 from rgeo.manifolds.base import Manifold, require_metric, standard_normal
 
 
@@ -16,16 +19,28 @@ class Stiefel(Orthonormal):
     """Tall matrices with orthonormal columns, or wide ones with orthonormal rows.
 
     Entries are real or complex. `retract` is the polar factor of `x + u`, and `transport`
-    projects. `log`, `dist` and `parallel_transport` have no closed form.
+    projects. There is no `parallel_transport`.
+
+    `log` and `dist` are found by iteration, and are NaN where that does not converge, as between
+    square matrices whose determinants differ in sign. A geodesic shorter than 2.8 is certainly the
+    shortest. For a longer one no test is known. Optimisers use neither.
 
     Args:
         metric: "euclidean" is the Frobenius inner product. "canonical" gives half that
             weight to rotations within the span of `x`.
 
+    Raises:
+        ValueError: If the metric is neither of these.
+
     Examples:
         >>> x = rgeo.Stiefel().random(jax.random.key(0), (5, 2))
         >>> bool(jnp.allclose(x.T @ x, jnp.eye(2), atol=1e-6))
         True
+
+    References:
+        Edelman, Arias and Smith, "The Geometry of Algorithms with Orthogonality Constraints"
+        (1998). Zimmermann and Hüper, "Computing the Riemannian Logarithm on the Stiefel Manifold:
+        Metrics, Methods, and Performance" (2022).
     """
 
     metric: str = "euclidean"
@@ -51,6 +66,30 @@ class Stiefel(Orthonormal):
     def random_tangent(self, key: Array, x: Array) -> Array:
         u = self.project_tangent(x, standard_normal(key, x))
         return u if self.metric == "euclidean" else u + (2**0.5 - 1) * mix(x, gram(x, u))
+
+    @iterative
+    def log(self, x: Array, y: Array) -> Array:
+        if is_wide(x):
+            return adjoint(Stiefel.log(self, adjoint(x), adjoint(y)))
+        x, y = jnp.broadcast_arrays(x, y)
+        return with_inverse_derivative(self._geodesic, x, y, shoot(x, y, self._twist))
+
+    @iterative
+    def squared_dist(self, x: Array, y: Array) -> Array:
+        return squared_length_of_log(self, x, y)
+
+    @property
+    def _twist(self) -> int:
+        """How fast a geodesic's columns turn among themselves, beside the turn of all space."""
+        return 1 if self.metric == "euclidean" else 0
+
+    def _reverse(self, x: Array, y: Array, u: Array) -> Array:
+        if is_wide(x):
+            return adjoint(self._reverse(adjoint(x), adjoint(y), adjoint(u)))
+        spin = matmul(adjoint(x), u)
+        w = u - matmul(x, spin) * ((1 - self._twist) / 2)
+        turn = matmul(w, matmul(adjoint(x), y)) - matmul(x, matmul(adjoint(w), y))
+        return self._twist * matmul(y, spin) - turn
 
     def _geodesic(self, x: Array, u: Array) -> Array:
         if self.metric == "euclidean":

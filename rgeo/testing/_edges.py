@@ -6,11 +6,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from rgeo.manifolds._shapes import has_boundary
-from rgeo.testing._probe import Claims, Probe, equal
+from rgeo.testing._probe import Claims, Probe, equal, size
 
 
 def _cut_locus(m: Probe) -> Claims:
-    ends = [m.y] if has_boundary(m.manifold) else _far_points(m)
+    is_search = not m.has("log", iterative=False)
+    if is_search:
+        far = np.roll(m.x, 1, 0)
+        u = m.log(m.x, far)
+        gap = np.where(np.isnan(u), 0, m.exp(m.x, np.nan_to_num(u)) - far)
+        yield "log reaches a far point, or is NaN", m.small(size(gap) / size(far))
+    ends = [m.y] if is_search or has_boundary(m.manifold) else _far_points(m)
     lengths, gains = [], []
     for x, y in [pair for end in ends for pair in ((m.x, end), (end, m.x))]:
         dist, slope = m.dist(x, y), m.gradient(y, np.conj(m.squared_dist(x, y, mode="grad")))

@@ -124,7 +124,7 @@ def _decay(m: Probe) -> Claims:
 
     yield "decay_update is tangent", m.tangent(m.x, decay(0.25))
     yield "decay_update is 0 for the fraction 0", equal(decay(0), 0)
-    if m.has("log", "origin"):
+    if m.has("log", "origin", iterative=False):
         velocity, inward = m.difference(decay), m.log(m.x, m.origins())
         still, off = (m.factor_squares(m.x, w) for w in (velocity, velocity - inward))
         error = np.sqrt(np.minimum(still, off)) / (1 + np.max(m.norm(m.x, inward)))

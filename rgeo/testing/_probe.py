@@ -87,8 +87,8 @@ class Probe:
 
         return call
 
-    def has(self, *names: str) -> bool:
-        return all(has(self.manifold, name, self.x[0]) for name in names)
+    def has(self, *names: str, iterative: bool = True) -> bool:
+        return all(has(self.manifold, name, self.x[0], iterative=iterative) for name in names)
 
     def origins(self) -> np.ndarray:
         return np.broadcast_to(self.manifold.origin(self.x.shape[1:], self.x.dtype), self.x.shape)
