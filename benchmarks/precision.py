@@ -22,6 +22,7 @@ class Case(NamedTuple):
     shape: tuple[int, ...]
     reference: Callable[[], exact.Reference]
     reaches: tuple[float | None, ...] = (None,)
+    dtype: type | None = None
 
 
 _SQUARE, _HYPERBOLIC = (3, 3), (1.0, 4.0, 8.0, 12.0, 20.0, 30.0)
@@ -49,6 +50,17 @@ CASES = {
         rgeo.SPD("bures_wasserstein"), _SQUARE, exact.bures_wasserstein, (1.0, 4.0, 8.0, 16.0)
     ),
     "SPD, stein": Case(rgeo.SPD("stein"), _SQUARE, lambda: exact.STEIN, (1.0, 4.0, 8.0, 16.0)),
+    "SPD, affine, Hermitian": Case(
+        rgeo.SPD(), _SQUARE, lambda: exact.AFFINE, (1.0, 4.0, 8.0, 16.0), complex
+    ),
+    "FixedRankPSD": Case(rgeo.FixedRankPSD(), (5, 2), exact.fixed_rank_psd),
+    "Correlation": Case(rgeo.Correlation(), (4, 4), exact.correlation),
+    "Symmetric": Case(rgeo.Symmetric(), _SQUARE, lambda: exact.FLAT),
+    "Skew": Case(rgeo.Skew(), _SQUARE, lambda: exact.FLAT),
+    "SpecialLinear": Case(rgeo.SpecialLinear(), _SQUARE, exact.special_linear, (1.0, 4.0, 8.0)),
+    "BoundedSpectrum": Case(
+        rgeo.BoundedSpectrum(0.5, 1.5), (4, 3), lambda: exact.bounded_spectrum(0.5, 1.5)
+    ),
     "Positive": Case(rgeo.Positive(), (), lambda: exact.POSITIVE),
     "Simplex": Case(rgeo.Simplex(), (4,), exact.simplex),
     "SiegelUpperHalf": Case(
@@ -66,18 +78,19 @@ def errors(
     The references get the same rounded inputs as rgeo does. Needs x64.
     """
     m = case.manifold
+    step = m.retract if isinstance(m, rgeo.BoundedSpectrum) else m.exp
     x, u = _sample(case, reach, separation, seed)
     kind = np.promote_types(dtype, "complex64") if np.iscomplexobj(x) else dtype
-    x, u, y = (a.astype(kind) for a in (x, u, m.exp(x, u)))
+    x, u, y = (a.astype(kind) for a in (x, u, step(x, u)))
     found = [np.nan] * 3
     with mp.workdps(exact.DIGITS):
         reference = case.reference()
         start, end = (reference.snap(exact.to_matrix(point)) for point in (x, y))
         if np.array_equal(x, y):
             return found
-        target, reached = reference.exp(start, exact.to_matrix(u)), exact.to_matrix(m.exp(x, u))
+        target, reached = reference.exp(start, exact.to_matrix(u)), exact.to_matrix(step(x, u))
         if reference.dist is None:
-            found[1] = exact.size(reached - target) / separation
+            found[1] = exact.size(reached - target) / exact.size(exact.to_matrix(u))
         else:
             found[0] = abs(float(m.dist(x, y)) / reference.dist(start, end) - 1)
             found[1] = (
@@ -98,11 +111,11 @@ def _sample(
 
     m, (first, second) = case.manifold, jax.random.split(jax.random.key(seed))
     if reach is None:
-        x = m.random(first, case.shape)
+        x = m.random(first, case.shape, case.dtype)
     else:
         # All SPD metrics get the same points, placed by the affine one.
         placer = rgeo.SPD() if isinstance(m, rgeo.SPD) else m
-        origin = m.origin(case.shape)
+        origin = m.origin(case.shape, case.dtype)
         x = placer.exp(origin, reach * heading(placer, first, origin))
     return x, separation * heading(m, second, x)
 

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import mpmath as mp
 import numpy as np
+import scipy.linalg
+import scipy.optimize
 
 DIGITS = 90
 Matrix = Any
@@ -103,13 +105,37 @@ def _orthonormal(x: Matrix) -> Matrix:
 
 
 def stiefel(canonical: bool) -> Reference:
-    def exp(x: Matrix, u: Matrix) -> Matrix:
-        spin = (x.H * u - u.H * x) / 2
+    def geodesic(expm: Map, x: Matrix, u: Matrix) -> Matrix:
+        """For real matrices of mpmath or of NumPy."""
+        spin = (x.T @ u - u.T @ x) / 2
         if canonical:
-            return mp.expm(u * x.H - x * u.H - x * spin * x.H) * x
-        return mp.expm(u * x.H - x * u.H) * x * mp.expm(-spin)
+            return expm(u @ x.T - x @ u.T - x @ spin @ x.T) @ x
+        return expm(u @ x.T - x @ u.T) @ x @ expm(-spin)
 
-    return Reference(exp, None, None, _orthonormal)
+    def miss(expm: Map, x: Matrix, y: Matrix, u: Matrix) -> Any:
+        return np.concatenate([_entries(geodesic(expm, x, u) - y), _entries(x.T @ u + u.T @ x)])
+
+    def log(x: Matrix, y: Matrix) -> Matrix:
+        """SciPy's root, refined with its Jacobian."""
+        start, end = (np.array(point.tolist(), float) for point in (x, y))
+        root = scipy.optimize.least_squares(
+            lambda u: miss(scipy.linalg.expm, start, end, u.reshape(start.shape)),
+            (end - start).ravel(),
+        )
+        u = to_matrix(root.x.reshape(start.shape))
+        while np.abs(left := miss(mp.expm, x, y, u)).max() > 1e-28:
+            u -= to_matrix(np.linalg.lstsq(root.jac, left)[0].reshape(start.shape))
+        return u
+
+    def dist(x: Matrix, y: Matrix) -> Any:
+        u = log(x, y)
+        return mp.sqrt(size(u) ** 2 - canonical * size(x.T * u) ** 2 / 2)
+
+    return Reference(lambda x, u: geodesic(mp.expm, x, u), log, dist, _orthonormal)
+
+
+def _entries(a: Matrix) -> Any:
+    return np.array(a.tolist(), float).ravel()
 
 
 def _from_log(exp: Binary, log: Binary) -> Reference:
@@ -184,6 +210,50 @@ def bures_wasserstein() -> Reference:
         return mp.sqrt(sum(gap[i, i] for i in range(x.rows)))
 
     return Reference(exp, lambda x, y: root(x, y) + root(x, y).T - 2 * x, dist)
+
+
+def fixed_rank_psd() -> Reference:
+    def log(x: Matrix, y: Matrix) -> Matrix:
+        return y * _orthonormal(y.T * x) - x
+
+    return Reference(FLAT.exp, log, lambda x, y: size(log(x, y)))
+
+
+def correlation() -> Reference:
+    """Each row of the Cholesky factor is on a sphere."""
+    unit = sphere()
+
+    def by_rows(f: Binary | None, a: Matrix, b: Matrix) -> list[Any]:
+        assert f
+        return [f(a[i, :].T, b[i, :].T) for i in range(1, a.rows)]
+
+    def stack(first: int, rows: list[Matrix]) -> Matrix:
+        return mp.matrix([[first] + [0] * len(rows), *map(list, rows)])
+
+    spheres = Reference(
+        lambda x, u: stack(1, by_rows(unit.exp, x, u)),
+        lambda x, y: stack(0, by_rows(unit.log, x, y)),
+        lambda x, y: mp.norm(by_rows(unit.dist, x, y)),
+    )
+    return _through(spheres, mp.cholesky, lambda z: z * z.T)
+
+
+def special_linear() -> Reference:
+    def exp(x: Matrix, u: Matrix) -> Matrix:
+        a = x**-1 * u
+        return x * mp.expm(a.T) * mp.expm(a - a.T)
+
+    return Reference(exp, None, None, lambda x: x / mp.root(mp.det(x), x.rows))
+
+
+def bounded_spectrum(low: float, high: float) -> Reference:
+    """Its retraction stands in for `exp`."""
+
+    def retract(x: Matrix, u: Matrix) -> Matrix:
+        left, sizes, right = mp.svd(x + u, full_matrices=False)
+        return left * mp.diag([min(max(value, low), high) for value in sizes]) * right
+
+    return Reference(retract, None, None)
 
 
 def simplex() -> Reference:

@@ -11,6 +11,7 @@ from rgeo._numerics.definite import is_usable, make_definite, margin, mend_for
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import largest
 from rgeo._numerics.linalg import MATRIX, cholesky, diagonal, identity_like, matmul, symmetric
+from rgeo._numerics.sums import dot
 from rgeo.manifolds._pullback import Pullback
 from rgeo.manifolds._square import SquareDomain
 from rgeo.manifolds.base import Manifold, Shape, as_residual
@@ -62,7 +63,7 @@ class Correlation(Pullback, SquareDomain):
         return symmetric(u) * (1 - identity_like(u))
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
-        return super().inner(x, u, v).sum(-1)
+        return dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX)
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
         rows, change = self._chart(x), self.to_frame(x, u)
@@ -71,7 +72,7 @@ class Correlation(Pullback, SquareDomain):
         return self.from_frame(x, self._model.hessian(rows, *pulled, change))
 
     def squared_dist(self, x: Array, y: Array) -> Array:
-        return super().squared_dist(x, y).sum(-1)
+        return self._model.squared_dist(self._chart(x), self._chart(y)).sum(-1)
 
     def to_frame(self, x: Array, u: Array) -> Array:
         return super().to_frame(x, self.project_tangent(x, u))
