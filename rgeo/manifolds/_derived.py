@@ -86,8 +86,12 @@ def _is_declared(manifold: Manifold, name: str, iterative: bool) -> bool:
         is_forwarded = not overrides(manifold, Wrapper, (name,))
     if isinstance(manifold, Wrapper) and is_forwarded and forwards(manifold, operation):
         return all(_is_declared(inner, name, iterative) for inner in manifold._wrapped)
-    if hasattr(function, "is_missing") or (hasattr(function, "is_iterative") and not iterative):
+    if hasattr(function, "is_missing"):
         return False
+    if hasattr(function, "is_iterative") and not iterative:
+        # It gives way to a subclass's own formula for what it is made from.
+        sources = [getattr(type(manifold), need) for group in operation.needs for need in group]
+        return any(not hasattr(source, "is_iterative") for source in sources)
     return not is_default or any(
         all(defines(manifold, need) and _is_declared(manifold, need, iterative) for need in group)
         for group in operation.needs

@@ -28,6 +28,10 @@ class BoundedSpectrum(Manifold):
     bound, `gradient` leaves out what would push a descent through it, and so is 0 at a minimum.
     There is no `exp`, `log`, `dist` or `parallel_transport`.
 
+    `project` clips the singular values, `random` draws them from the middle half of the interval,
+    and `origin` is the allowed multiple of the identity that is nearest to it. Weight decay shrinks
+    the matrix, as it does a free one.
+
     Args:
         low: The least singular value allowed, 0 or more.
         high: The largest, above `low`.
@@ -39,6 +43,10 @@ class BoundedSpectrum(Manifold):
         >>> x = rgeo.BoundedSpectrum(0.5, 2.0).project(jnp.diag(jnp.array([3.0, 1.0, 0.25])))
         >>> [round(size, 5) for size in jnp.diag(x).tolist()]
         [2.0, 1.0, 0.5]
+
+    References:
+        Jia, Tao, Gao and Xu, "Improving Training of Deep Neural Networks via Singular Value
+        Bounding" (2017).
     """
 
     low: ArrayLike
@@ -58,7 +66,6 @@ class BoundedSpectrum(Manifold):
         return MATRIX
 
     def project(self, x: Array) -> Array:
-        """Clips the singular values."""
         if is_wide(x):
             return adjoint(self.project(adjoint(x)))
         (low, high), svd = self._bounds(x), _decompose(x)
@@ -68,14 +75,13 @@ class BoundedSpectrum(Manifold):
         return jnp.where(jnp.all(clipped == svd.sizes, -1)[..., None, None], x, y)
 
     def residual(self, x: Array) -> Array:
-        """How far a singular value is out, beyond its own rounding and relative to the largest."""
+        # How far a singular value is out, beyond its own rounding and relative to the largest.
         (low, high), sizes = self._bounds(x), _decompose(x).sizes[..., None]
         most, least = sizes[..., :1, :], sizes[..., -1:, :]
         error = jnp.maximum(most - high, low - least) * safe_reciprocal(jnp.maximum(most, low))
         return as_residual(x, jnp.maximum(error - _rounding(x), 0), MATRIX)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        """Matrices whose singular values lie in the middle half of the interval."""
         first, second = jax.random.split(key)
         left, sizes, right = lapack.svd(jax.random.normal(first, shape, dtype))
         low, high = self._bounds(sizes)
@@ -83,7 +89,6 @@ class BoundedSpectrum(Manifold):
         return matmul(left * (low + shares * (high - low))[..., None, :], right)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        """The allowed multiple of the identity that is nearest to it."""
         eye = jnp.eye(shape[-2], shape[-1], dtype=dtype)
         return jnp.broadcast_to(jnp.clip(1, *self._bounds(eye)) * eye, shape)
 
@@ -98,7 +103,7 @@ class BoundedSpectrum(Manifold):
         return egrad - matmul(svd.left, held, svd.right)
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
-        """That of the Lagrangian, among the steps that stay on the bounds that hold."""
+        # That of the Lagrangian, among the steps that stay on the bounds that hold.
         if is_wide(x):
             return adjoint(self.hessian(*map(adjoint, (x, egrad, ehvp, u))))
         svd = _decompose(x)
@@ -122,7 +127,6 @@ class BoundedSpectrum(Manifold):
         return along(ehvp)
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
-        """Shrinks the matrix, as plain weight decay does."""
         return -fraction * x
 
     def _bounds(self, like: Array) -> tuple[Array, Array]:

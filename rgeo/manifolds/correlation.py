@@ -26,6 +26,10 @@ class Correlation(Pullback, SquareDomain):
     spheres, so it depends on the order of the variables. Singular matrices are a finite distance
     away: a solver can reach one to within rounding, and a step that passes one bounces off it.
 
+    `project` rescales the variables, and raises eigenvalues if the result is not definite. That
+    gives a covariance's correlation matrix, which is not the nearest one. `random` gives the
+    correlations of 4n samples of independent variables, and `origin` is the identity.
+
     Examples:
         >>> x = rgeo.Correlation().project([[4.0, 1.0], [1.0, 1.0]])  # From a covariance.
         >>> x.tolist(), round(float(rgeo.Correlation().dist(jnp.eye(2), x)), 4)  # asin(0.5)
@@ -36,10 +40,6 @@ class Correlation(Pullback, SquareDomain):
     """
 
     def project(self, x: Array) -> Array:
-        """Rescales the variables, and raises eigenvalues if the result is not definite.
-
-        That is a covariance's correlation matrix. It is not the nearest one to any other array.
-        """
         y = _standardise(x / 2 + x.mT / 2)
         y = jnp.where(jnp.all(jnp.isfinite(x), MATRIX, keepdims=True), y, jnp.nan)
         # This mends a singular matrix with less change than the general repair does.
@@ -47,12 +47,11 @@ class Correlation(Pullback, SquareDomain):
         return _standardise(make_definite(y))
 
     def residual(self, x: Array) -> Array:
-        """The largest error in the diagonal or the symmetry, plus 1 if it is not definite."""
+        # The largest error in the diagonal or the symmetry, plus 1 if it is not definite.
         error = largest(x - identity_like(x) - self.project_tangent(x, x), MATRIX)
         return as_residual(x, error + jnp.where(is_usable(x, 3 / 4), 0, 1), MATRIX)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        """The correlations of 4n samples of independent variables."""
         samples = jax.random.normal(key, (*shape[:-1], 4 * shape[-1]), dtype)
         return self.project(matmul(samples, samples.mT))
 

@@ -20,6 +20,9 @@ class Euclidean(Manifold):
         ndim: How many trailing axes make one point. With 0 each element is a point, and
             optimisers equal optax's. With 1, Adam keeps one second moment a row.
 
+    Raises:
+        ValueError: If `ndim` is not an integer that is 0 or more.
+
     Examples:
         >>> float(rgeo.Euclidean(ndim=1).dist((0, 0), (3, 4)))
         5.0

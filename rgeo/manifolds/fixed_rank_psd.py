@@ -29,6 +29,10 @@ class FixedRankPSD(Manifold):
     distance, which is the Frobenius distance of the best aligned factors. `retract` is `exp`,
     which adds, and `transport` projects. `parallel_transport` has no closed form.
 
+    `project` raises singular values that are lost in rounding, by so little that x xᵀ stays. A
+    solver can thus reach an optimum of lower rank. `random` gives factors whose singular values lie
+    within about a third of 1.
+
     Examples:
         >>> x = jnp.eye(3, 2)
         >>> round(float(rgeo.FixedRankPSD().dist(x, 3 * x[:, ::-1]) ** 2), 4)
@@ -54,10 +58,6 @@ class FixedRankPSD(Manifold):
             )
 
     def project(self, x: Array) -> Array:
-        """Raises singular values that are lost in rounding, by so little that x xᵀ stays.
-
-        A solver can then reach an optimum of lower rank.
-        """
         x = cap_entries(x, ranges.largest_coordinate(x), MATRIX)
         held = lax.stop_gradient(x)
         unit, size = direction(held, MATRIX), length(held, MATRIX)
@@ -72,13 +72,12 @@ class FixedRankPSD(Manifold):
         return x + when(~jnp.all(is_clear), repair, jnp.zeros_like(held))
 
     def residual(self, x: Array) -> Array:
-        """1 where the columns are dependent or the entries too large to use, else 0."""
+        # 1 where the columns are dependent or the entries too large to use, else 0.
         least = lapack.svd(direction(lax.stop_gradient(x), MATRIX))[1][..., -1:, None]
         fine = (least > 2 * epsilon(x)) & (largest(x, MATRIX) <= 2 * ranges.largest_coordinate(x))
         return as_residual(x, (~fine).astype(least.dtype), MATRIX)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        """Factors whose singular values lie within about a third of 1."""
         basis, noise = jax.random.normal(key, (2, *shape), dtype)
         return polar(basis) + noise / (3 * (shape[-2] ** 0.5 + shape[-1] ** 0.5))
 
@@ -86,7 +85,7 @@ class FixedRankPSD(Manifold):
         return jnp.broadcast_to(jnp.eye(shape[-2], shape[-1], dtype=dtype), shape)
 
     def project_tangent(self, x: Array, u: Array) -> Array:
-        """Removes the part of `u` that only rotates the factor."""
+        # Removes the part of `u` that only rotates the factor.
         x = direction(x, MATRIX)
         gram = matmul(adjoint(x), x)
         # Eigenvalues that are all rounding might otherwise cancel.

@@ -27,7 +27,10 @@ class SpecialLinear(Manifold):
 
     A step `u` has the length ‖x⁻¹u‖, so multiplying on the left changes no distance, and no step
     reaches a singular matrix. `transport` keeps x⁻¹u. `log`, `dist` and `parallel_transport` have
-    no closed form. Weight decay draws the singular values to 1.
+    no closed form.
+
+    `project` rescales, after mending a determinant that is negative or lost in rounding. `random`
+    gives points about √n from the identity. Weight decay draws the singular values to 1.
 
     Examples:
         >>> x = rgeo.SpecialLinear().project([[8.0, 2.0], [0.0, 2.0]])
@@ -48,7 +51,6 @@ class SpecialLinear(Manifold):
         require_square(self._name, shape)
 
     def project(self, x: Array) -> Array:
-        """Rescales, after mending a determinant that is negative or lost in rounding."""
         x = direction(x, MATRIX)
         held = lax.stop_gradient(x)
         fine = (lapack.slogdet(held)[0][..., None, None] > 0) & _conditioning(held, 256)[1]
@@ -59,7 +61,7 @@ class SpecialLinear(Manifold):
         return _unit_volume(x + lax.cond(jnp.all(fine), lambda: jnp.zeros_like(held), mend))
 
     def residual(self, x: Array) -> Array:
-        """The share by which entries must change to make the determinant 1; 1 more if singular."""
+        # The share by which entries must change to make the determinant 1; 1 if singular.
         held = lax.stop_gradient(x)
         sign, log_det = (part[..., None, None] for part in lapack.slogdet(held))
         sensitivity, is_usable = _conditioning(held, 64)
@@ -67,7 +69,6 @@ class SpecialLinear(Manifold):
         return as_residual(x, jnp.where(is_usable & (sign > 0), error, 1), MATRIX)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        """The ends of geodesics from the identity that are about √n long."""
         noise = jax.random.normal(key, shape, dtype) / shape[-1] ** 0.5
         return self.exp(self.origin(shape, dtype), _traceless(noise))
 
@@ -89,13 +90,13 @@ class SpecialLinear(Manifold):
         return matmul(x, _traceless(matmul(u.mT, egrad) + matmul(x.mT, ehvp) + connection))
 
     def retract(self, x: Array, u: Array) -> Array:
-        """Turns and then stretches, each by I + a + a²/2, whose determinant is positive."""
+        # Turns and then stretches, each by I + a + a²/2, whose determinant is positive.
         a = cap_entries(self._velocity(x, u), _LARGEST_RETRACTED, MATRIX)
         turn, stretch = (identity_like(b) + b + matmul(b, b) / 2 for b in (skew(a), symmetric(a)))
         return keep_if_zero(u, x, self.project(matmul(x, turn, stretch)), MATRIX)
 
     def exp(self, x: Array, u: Array) -> Array:
-        """x expm(aᵀ) expm(a - aᵀ), where a = x⁻¹u."""
+        # x expm(aᵀ) expm(a - aᵀ), where a = x⁻¹u.
         a = cap_entries(self._velocity(x, u), epsilon(x) ** -0.5, MATRIX)
         stretch = lax.stop_gradient(symmetric(a))
         a *= shrinking(dot(stretch, stretch, MATRIX), math.log(ranges.safe_to_sum(x)))
@@ -103,7 +104,7 @@ class SpecialLinear(Manifold):
         return keep_if_zero(u, x, self.project(matmul(x, direction(first, MATRIX), second)), MATRIX)
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
-        """Goes this fraction of the way to the nearest rotation."""
+        # Goes this fraction of the way to the nearest rotation.
         _, sizes, right = lapack.svd(lax.stop_gradient(x))
         twice = log_from(matmul(x.mT, x), Spectrum(2 * jnp.log(sizes), right.mT))
         return matmul(x, _traceless(twice)) * (-fraction / 2)

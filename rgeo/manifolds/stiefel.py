@@ -5,10 +5,12 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._numerics.guards import safe_sqrt
 from rgeo._numerics.linalg import MATRIX, adjoint, matmul
 from rgeo._numerics.polar import gram, mix
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._derived import iterative
+from rgeo.manifolds._forms import overrides
 from rgeo.manifolds._orthonormal import Orthonormal, is_wide, rotate, squared_length_of_log
 from rgeo.manifolds._shooting import shoot, with_inverse_derivative
 from rgeo.manifolds.base import Manifold, require_metric, standard_normal
@@ -18,12 +20,9 @@ from rgeo.manifolds.base import Manifold, require_metric, standard_normal
 class Stiefel(Orthonormal):
     """Tall matrices with orthonormal columns, or wide ones with orthonormal rows.
 
-    Entries are real or complex. `retract` is the polar factor of `x + u`, and `transport`
-    projects. There is no `parallel_transport`.
-
-    `log` and `dist` are found by iteration, and are NaN where that does not converge, as between
-    square matrices whose determinants differ in sign. A geodesic shorter than 2.8 is certainly the
-    shortest. For a longer one no test is known. Optimisers use neither.
+    A point has shape (..., n, p), and real or complex entries. `retract` is the polar factor of
+    `x + u`, and `transport` projects. `log` and `dist` are found by iteration, so optimisers use
+    neither. There is no `parallel_transport`.
 
     Args:
         metric: "euclidean" is the Frobenius inner product. "canonical" gives half that
@@ -39,8 +38,7 @@ class Stiefel(Orthonormal):
 
     References:
         Edelman, Arias and Smith, "The Geometry of Algorithms with Orthogonality Constraints"
-        (1998). Zimmermann and Hüper, "Computing the Riemannian Logarithm on the Stiefel Manifold:
-        Metrics, Methods, and Performance" (2022).
+        (1998).
     """
 
     metric: str = "euclidean"
@@ -69,13 +67,47 @@ class Stiefel(Orthonormal):
 
     @iterative
     def log(self, x: Array, y: Array) -> Array:
+        """The velocity of a geodesic that goes from `x` to `y` in time 1, found by iteration.
+
+        A geodesic shorter than 2.8 is taken to be the shortest, since that is below the least
+        known distance at which one stops being so. A longer one need not be.
+
+        Args:
+            x: Points, of shape `(..., n, p)`.
+            y: Points that broadcast against `x`.
+
+        Returns:
+            Tangent vectors at `x`, of shape `(..., n, p)`. One is NaN if its iteration does not
+            converge, as between square matrices whose determinants differ in sign.
+
+        Examples:
+            >>> x, y = jnp.eye(3)[:, :2], jnp.eye(3)[:, ::2]  # A quarter turn of one column.
+            >>> round(float(rgeo.Stiefel().log(x, y)[2, 1]), 4)
+            1.5708
+
+        References:
+            Zimmermann and Hüper, "Computing the Riemannian Logarithm on the Stiefel Manifold:
+            Metrics, Methods, and Performance" (2022).
+        """
         if is_wide(x):
             return adjoint(Stiefel.log(self, adjoint(x), adjoint(y)))
         x, y = jnp.broadcast_arrays(x, y)
         return with_inverse_derivative(self._geodesic, x, y, shoot(x, y, self._twist))
 
+    # As in `Manifold`, both distances follow a subclass's own `log`, or its other distance.
+
+    @iterative
+    def dist(self, x: Array, y: Array) -> Array:
+        if overrides(self, Stiefel, ("log", "squared_dist")):
+            return safe_sqrt(self.squared_dist(x, y))
+        return safe_sqrt(squared_length_of_log(self, x, y))
+
     @iterative
     def squared_dist(self, x: Array, y: Array) -> Array:
+        if overrides(self, Stiefel, ("log",)):
+            return Manifold.squared_dist(self, x, y)
+        if overrides(self, Stiefel, ("dist",)) and not overrides(self, Stiefel, ("squared_dist",)):
+            return self.dist(x, y) ** 2
         return squared_length_of_log(self, x, y)
 
     @property

@@ -10,15 +10,17 @@ import numpy as np
 import pytest
 
 import rgeo
+from rgeo.manifolds._derived import has
 from rgeo.manifolds._moves import take_step
 from tests.cases import FAMILIES, LACKS, MANIFOLDS, REAL, VARIANTS, each, having, normal, same_bits
 
 EVERY = MANIFOLDS | VARIANTS
+OWNERS = "Stiefel|SPD|Birkhoff|FixedRank|SpecialLinear|BoundedSpectrum"
 
 
 def steps(m):
     """`retract`, and `exp` where there is one."""
-    return [m.retract] if isinstance(m, rgeo.Birkhoff | rgeo.FixedRank) else [m.retract, m.exp]
+    return [m.retract, m.exp] if has(m, "exp") else [m.retract]
 
 
 @each("case", MANIFOLDS)
@@ -142,9 +144,7 @@ def test_only_the_listed_operations_are_missing_and_they_say_so(name, operation)
     x = jax.ShapeDtypeStruct(case.shape, case.dtype("float32"))
     call = getattr(case.manifold, operation), *[x] * (3 if operation == "parallel_transport" else 2)
     if operation in LACKS.get(name, ()):
-        with pytest.raises(
-            NotImplementedError, match=f"(Stiefel|SPD|Birkhoff|FixedRank).* has no {operation}"
-        ):
+        with pytest.raises(NotImplementedError, match=f"({OWNERS}).* has no {operation}"):
             jax.eval_shape(*call)
     else:
         like = jax.eval_shape(case.manifold.residual, x) if operation == "dist" else x

@@ -102,5 +102,6 @@ def test_asking_for_an_operation_agrees_with_calling_it():
                 works = True
             except NotImplementedError:
                 works = False
-            assert has(m, operation) == has(m, operation, x) == works, (name, operation)
+            asked = has(m, operation, iterative=True), has(m, operation, x, iterative=True)
+            assert asked == (works, works), (name, operation)
     assert not has(VARIANTS["exact-stiefel"].manifold, "transport", jnp.eye(3, 2))

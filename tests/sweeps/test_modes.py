@@ -106,11 +106,12 @@ def test_every_operation_under_strict_promotion(case):
     names = [name for name, row in ROWS.items() if set(row.arguments) <= set(SHAPED_LIKE_POINTS)]
 
     def run(x):
-        return [call(m, n, [x] * len(ROWS[n].arguments)) for n in names if has(m, n, x)]
+        present = [name for name in names if has(m, name, x, iterative=True)]
+        return [call(m, name, [x] * len(ROWS[name].arguments)) for name in present]
 
     with jax.numpy_dtype_promotion("strict"):
         assert len(jax.eval_shape(run, x)) > 12
-        if has(m, "dist"):
+        if has(m, "dist", iterative=True):
             assert jax.eval_shape(jax.grad(lambda x: m.dist(x, m.exp(x, x)).sum()), x) == x
 
 

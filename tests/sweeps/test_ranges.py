@@ -40,7 +40,7 @@ def test_what_check_accepts_every_operation_can_use_and_a_step_does_not_jump(cas
     def probe(y):
         kick = m.project_tangent(y, jnp.abs(y) * normal(case.shape, 0, x.dtype) * 1e-7)
         results = [take_step(m, y, kick) / jnp.abs(y).max(), m.norm(y, kick)]
-        results += [m.dist(x, y)] if has(m, "dist") else []
+        results += [m.dist(x, y)] if has(m, "dist", iterative=True) else []
         return m.residual(y).max() <= 1e-4, results
 
     accepted, results = probe(points)
