@@ -30,15 +30,17 @@ def frechet_mean(
 
     Args:
         manifold: A manifold that has `exp` and `log`.
-        points: A set of n points along the last batch axis, which the result lacks.
+        points: Sets of n points each, of shape `(..., n, *point_shape)`.
         weights: Numbers that are 0 or more, of shape `(..., n)`. The default is equal.
         max_steps: A mean that has not settled after this many steps is NaN.
 
     Returns:
-        A point for each set. It is NaN if a point is not finite, or if a `log` fails.
+        A point for each set, of shape `(..., *point_shape)`. It is NaN if a point with weight is
+        not finite, or if a `log` fails.
 
     Raises:
-        ValueError: If there is no set, or if the weights are negative, all 0 or of another length.
+        ValueError: If there is no set, if `max_steps` is below 1, or if the weights are negative,
+            all 0 or of another length.
         NotImplementedError: If the manifold lacks `exp` or `log`.
 
     Examples:

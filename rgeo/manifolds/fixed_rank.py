@@ -24,17 +24,23 @@ class FixedRank(Manifold):
 
     The full matrix is never formed. The metric weighs a change in each factor by the other one's
     Gram matrix, so a gradient step changes the product alike however it is factored. `retract`
-    adds. `exp`, `log`, `dist` and `parallel_transport` have no closed form. Mishra, Apuroop and
-    Sepulchre, "A Riemannian Geometry for Low-Rank Matrix Completion" (2012).
+    adds. `exp`, `log`, `dist` and `parallel_transport` have no closed form.
 
     Args:
         shape: The matrix's shape, (m, n). The rank is the array's last size.
+
+    Raises:
+        ValueError: If `shape` is not two positive integers.
 
     Examples:
         >>> low_rank = rgeo.FixedRank((3, 2))
         >>> x = low_rank.pack(jnp.array([[1.0], [2.0], [3.0]]), jnp.array([[1.0], [10.0]]))
         >>> x.shape, low_rank.entries(x, jnp.array([0, 2]), jnp.array([1, 1])).tolist()
         ((5, 1), [10.0, 30.0])
+
+    References:
+        Mishra, Apuroop and Sepulchre, "A Riemannian Geometry for Low-Rank Matrix Completion"
+        (2012).
     """
 
     shape: tuple[int, int]
@@ -45,7 +51,22 @@ class FixedRank(Manifold):
             raise ValueError(f"shape must be the matrix's (m, n), but it is {self.shape}.")
 
     def pack(self, left: ArrayLike, right: ArrayLike) -> Array:
-        """The point `left @ right.T`, from factors of shapes (..., m, r) and (..., n, r)."""
+        """The point `left @ right.T`.
+
+        Args:
+            left: A factor, of shape `(..., m, r)`.
+            right: The other, of shape `(..., n, r)`.
+
+        Returns:
+            Points, of shape `(..., m + n, r)`.
+
+        Raises:
+            ValueError: If the factors' shapes are not these.
+
+        Examples:
+            >>> rgeo.FixedRank((4, 3)).pack(jnp.eye(4, 2), jnp.eye(3, 2)).shape
+            (7, 2)
+        """
         left, right = jnp.asarray(left), jnp.asarray(right)
         if (
             left.shape[-2:-1] + right.shape[-2:-1] != self.shape
@@ -58,13 +79,44 @@ class FixedRank(Manifold):
         return _stack(left, right)
 
     def unpack(self, x: ArrayLike) -> tuple[Array, Array]:
-        """The inverse of `pack`."""
+        """The inverse of `pack`.
+
+        Args:
+            x: Points, of shape `(..., m + n, r)`.
+
+        Returns:
+            The factors, of shapes `(..., m, r)` and `(..., n, r)`.
+
+        Raises:
+            ValueError: If `x` has another shape.
+
+        Examples:
+            >>> [factor.shape for factor in rgeo.FixedRank((4, 3)).unpack(jnp.ones((7, 1)))]
+            [(4, 1), (3, 1)]
+        """
         x = jnp.asarray(x)
         self.validate(x.shape, x.dtype)
         return x[..., : self.shape[0], :], x[..., self.shape[0] :, :]
 
     def entries(self, x: ArrayLike, rows: ArrayLike, columns: ArrayLike) -> Array:
-        """The matrix's entries at these places. A place outside it gives NaN."""
+        """Some of the matrix's entries, without forming the others.
+
+        Args:
+            x: Points, of shape `(..., m + n, r)`.
+            rows: Integers from 0 to m - 1, of any shape.
+            columns: Integers from 0 to n - 1, which broadcast against `rows`.
+
+        Returns:
+            An entry for each point and place, with the batch axes first. A place outside the
+            matrix gives NaN.
+
+        Raises:
+            ValueError: If `x` has another shape.
+
+        Examples:
+            >>> rgeo.FixedRank((1, 2)).entries([[2.0], [3.0], [4.0]], 0, jnp.arange(3)).tolist()
+            [6.0, 8.0, nan]
+        """
         pairs = zip(self.unpack(x), jnp.broadcast_arrays(rows, columns), strict=True)
         left, right = (
             factor.at[..., places, :].get(mode="fill", wrap_negative_indices=False)

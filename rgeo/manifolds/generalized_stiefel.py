@@ -21,17 +21,22 @@ from rgeo.manifolds.stiefel import Stiefel
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False, repr=False)
 class GeneralizedStiefel(Wrapper):
-    """Real n by p matrices with xᵀ B x = I, under the metric tr(uᵀ B v).
+    """Real matrices of shape (..., n, p) with xᵀ B x = I, under the metric tr(uᵀ B v).
 
-    With B = L Lᵀ, it is `Stiefel()` in the coordinates Lᵀx, and has what that has. Sato and Aihara,
-    "Cholesky QR-based retraction on the generalized Stiefel manifold" (2019).
+    With B = L Lᵀ, it is `Stiefel()` in the coordinates Lᵀx, and has what that has.
 
     Args:
         B: A symmetric positive-definite n by n matrix. It is factored once, here.
 
+    Raises:
+        ValueError: If `B` is not real, square, symmetric and positive definite.
+
     Examples:
         >>> rgeo.GeneralizedStiefel(jnp.diag(jnp.array([4.0, 1.0]))).project([[3.0], [0.0]])[0]
         Array([0.5], dtype=float32)
+
+    References:
+        Sato and Aihara, "Cholesky QR-based retraction on the generalized Stiefel manifold" (2019).
     """
 
     factor: ArrayLike

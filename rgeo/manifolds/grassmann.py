@@ -15,13 +15,18 @@ from rgeo.manifolds._orthonormal import Orthonormal, is_wide, rotate, squared_le
 class Grassmann(Orthonormal):
     """Subspaces, each held as an orthonormal basis: the columns, or the rows if it is wide.
 
-    Two bases of one subspace are at distance 0, and the objective should not tell them
-    apart. `dist` is the root of the sum of the squared principal angles.
+    A point has shape (..., n, p), and real or complex entries. Two bases of one subspace are at
+    distance 0, and the objective should not tell them apart. `dist` is the root of the sum of the
+    squared principal angles. `retract` is the polar factor of `x + u`, and `transport` projects.
 
     Examples:
         >>> plane = jnp.eye(3, 2)
         >>> round(float(rgeo.Grassmann().dist(plane, plane[:, ::-1])), 6)
         0.0
+
+    References:
+        Edelman, Arias and Smith, "The Geometry of Algorithms with Orthogonality Constraints"
+        (1998).
     """
 
     def project_tangent(self, x: Array, u: Array) -> Array:

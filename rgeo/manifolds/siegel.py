@@ -129,7 +129,8 @@ class Siegel(SquareDomain):
 class SiegelUpperHalf(Siegel):
     """Complex symmetric matrices whose imaginary part is positive definite.
 
-    The 1 by 1 case is the hyperbolic half-plane of curvature -1.
+    A point has shape (..., n, n) and a complex dtype. The origin is i times the identity. The 1 by
+    1 case is the hyperbolic half-plane of curvature -1.
 
     Examples:
         >>> round(float(rgeo.SiegelUpperHalf().dist([[1j]], [[jnp.e * 1j]])), 5)
@@ -157,7 +158,8 @@ class SiegelUpperHalf(Siegel):
 class SiegelDisk(Siegel):
     """Complex symmetric matrices whose singular values are below 1.
 
-    The 1 by 1 case is the Poincaré disk of curvature -1.
+    A point has shape (..., n, n) and a complex dtype. The origin is 0. The 1 by 1 case is the
+    Poincaré disk of curvature -1.
 
     Examples:
         >>> round(float(rgeo.SiegelDisk().dist([[0j]], [[0.5j]])), 4)

@@ -23,8 +23,8 @@ from rgeo.manifolds.special_orthogonal import SpecialOrthogonal
 class SpecialEuclidean(Packed):
     """Rigid motions of n-space, as matrices [[rotation, translation], [0, 1]] that `@` composes.
 
-    The metric is that of `SpecialOrthogonal()` times flat space. So a geodesic turns and moves at
-    steady rates, and is not a screw motion.
+    A point is real, of shape (..., n + 1, n + 1). The metric is that of `SpecialOrthogonal()` times
+    flat space. So a geodesic turns and moves at steady rates, and is not a screw motion.
 
     Examples:
         >>> motions = rgeo.SpecialEuclidean()
@@ -33,7 +33,22 @@ class SpecialEuclidean(Packed):
     """
 
     def pack(self, rotation: ArrayLike, translation: ArrayLike) -> Array:
-        """The motion that rotates and then translates. Batch axes broadcast."""
+        """The motion that rotates and then translates.
+
+        Args:
+            rotation: Rotation matrices, of shape `(..., n, n)`.
+            translation: Vectors, of shape `(..., n)`. The two batches broadcast.
+
+        Returns:
+            Points, of shape `(..., n + 1, n + 1)`.
+
+        Raises:
+            ValueError: If the two differ in n.
+
+        Examples:
+            >>> rgeo.SpecialEuclidean().pack(jnp.eye(2), jnp.array([3.0, 4.0]))[:, -1].tolist()
+            [3.0, 4.0, 1.0]
+        """
         rotation, translation = jnp.asarray(rotation), jnp.asarray(translation)
         if not translation.ndim or rotation.shape[-2:] != translation.shape[-1:] * 2:
             raise ValueError(
@@ -52,7 +67,21 @@ class SpecialEuclidean(Packed):
         return self._assemble([*parts, last], (*batch, n + 1, n + 1))
 
     def unpack(self, x: ArrayLike) -> tuple[Array, Array]:
-        """The rotation and the translation."""
+        """Takes motions apart.
+
+        Args:
+            x: Points, of shape `(..., n + 1, n + 1)`.
+
+        Returns:
+            The rotations, of shape `(..., n, n)`, and the translations, of shape `(..., n)`.
+
+        Raises:
+            ValueError: If `x` is not real and square.
+
+        Examples:
+            >>> [part.shape for part in rgeo.SpecialEuclidean().unpack(jnp.eye(4))]
+            [(3, 3), (3,)]
+        """
         x = jnp.asarray(x)
         self.validate(x.shape, x.dtype)
         return x[..., :-1, :-1], x[..., :-1, -1]

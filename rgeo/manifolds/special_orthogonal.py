@@ -21,9 +21,11 @@ from rgeo.manifolds.base import Shape
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SpecialOrthogonal(Orthonormal):
-    """Orthogonal matrices with determinant 1, under the Frobenius inner product.
+    """Rotations: real orthogonal matrices of shape (..., n, n) with determinant 1.
 
-    A turn by the angle θ in one plane is at distance √2 θ. `log` holds up to and at θ = π.
+    The metric is the Frobenius inner product, so a turn by the angle θ in one plane is at distance
+    √2 θ. `log` holds up to and at θ = π. A tangent vector is `x` times a skew-symmetric matrix.
+    `project` gives the nearest rotation, even to a reflection.
 
     Examples:
         >>> round(float(rgeo.SpecialOrthogonal().dist(jnp.eye(2), -jnp.eye(2))) / 2**0.5, 5)

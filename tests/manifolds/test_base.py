@@ -197,7 +197,11 @@ def test_the_residual_after_100_000_float32_steps_is_that_after_100(case):
 
 
 @pytest.mark.parametrize(
-    "m", [rgeo.SPD(), rgeo.SpecialOrthogonal(), rgeo.Birkhoff(), rgeo.SiegelDisk()]
+    "m",
+    [
+        *(rgeo.SPD(), rgeo.SpecialOrthogonal(), rgeo.Birkhoff(), rgeo.SiegelDisk()),
+        *(rgeo.Correlation(), rgeo.Symmetric(), rgeo.Skew(), rgeo.SpecialLinear()),
+    ],
 )
 def test_a_leaf_that_should_be_square_is_named(m):
     with pytest.raises(ValueError, match=r"'w'.*square.*\(2, 3\)"):

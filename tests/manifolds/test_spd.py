@@ -2,10 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 from jax.test_util import check_grads
 
 import rgeo
-from tests.cases import descend, normal
+from tests.cases import descend, each, normal
 
 SPD = rgeo.SPD()
 
@@ -55,3 +56,25 @@ def test_an_unknown_metric_lists_the_known_ones():
 def test_a_long_step_that_float32_can_hold_is_not_cut(metric):
     eye = np.eye(5, dtype="float32")
     np.testing.assert_allclose(rgeo.SPD(metric).exp(eye, 40 * eye), np.exp(40) * eye, rtol=2e-5)
+
+
+def log_cholesky(a):
+    root = np.linalg.cholesky(a)
+    return np.tril(root, -1) + np.diag(np.log(np.diag(root)))
+
+
+SQUARED_DISTS = {
+    "affine": lambda a, b: np.sum(np.log(scipy.linalg.eigvalsh(a, b)) ** 2),
+    "log_euclidean": lambda a, b: np.sum(abs(scipy.linalg.logm(a) - scipy.linalg.logm(b)) ** 2),
+    "log_cholesky": lambda a, b: np.sum(abs(log_cholesky(a) - log_cholesky(b)) ** 2),
+    "bures_wasserstein": lambda a, b: np.trace(a + b - 2 * scipy.linalg.sqrtm(a @ b)).real,
+    "stein": lambda a, b: np.linalg.slogdet([(a + b) / 2, a, b])[1] @ [1, -0.5, -0.5],
+}
+
+
+@each("metric", {metric: metric for metric in SQUARED_DISTS})
+def test_hermitian_distances_match_scipy(metric):
+    roots = normal((2, 3, 6), 0, "complex128")
+    a, b = roots @ roots.conj().mT
+    found = rgeo.SPD(metric).squared_dist(np.complex64(a), np.complex64(b))
+    np.testing.assert_allclose(found, SQUARED_DISTS[metric](a, b), rtol=1e-5)

@@ -13,6 +13,15 @@ WITH_MEANS = {name: case for name, case in having("log").items() if not case.com
 
 @each("case", WITH_MEANS, ("sphere", "lorentz", "product"))
 def test_a_mean_is_a_local_minimum_in_any_order(case):
+    assert_is_a_local_minimum(case, rgeo.frechet_mean, case.manifold.squared_dist)
+
+
+@each("case", WITH_MEANS, ["sphere"])
+def test_a_median_is_a_local_minimum_in_any_order(case):
+    assert_is_a_local_minimum(case, rgeo.geometric_median, case.manifold.dist)
+
+
+def assert_is_a_local_minimum(case, centre, cost):
     m, count, rng = case.manifold, 12, np.random.default_rng(0)
     shape = (count, *case.shape[1:])
     points, weights = np.asarray(m.random(jax.random.key(0), shape)), rng.uniform(1, 2, count)
@@ -22,10 +31,10 @@ def test_a_mean_is_a_local_minimum_in_any_order(case):
 
     @jax.jit
     def probe():
-        means = rgeo.frechet_mean(m, points[orders], weights[orders])
+        means = centre(m, points[orders], weights[orders])
         kicks = m.project_tangent(means[0], normal((50, *shape[1:])) / 100)
         near = m.exp(means[0], kicks * (np.arange(50) > 0).reshape(-1, *[1] * len(shape[1:])))
-        return m.dist(means[0], means), m.squared_dist(near[:, None], points) @ weights
+        return m.dist(means[0], means), cost(near[:, None], points) @ weights
 
     apart, values = probe()
     assert np.max(apart) < 1e-4

@@ -1,0 +1,44 @@
+import jax
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+
+import rgeo
+from tests.cases import each, normal, same_bits
+from tests.problems import METHODS
+
+BOUNDED = rgeo.BoundedSpectrum(0.5, 2.0)
+
+
+def with_sizes(*sizes):
+    left, _, right = np.linalg.svd(normal((4, 3), 0, "float64"), full_matrices=False)
+    return left * sizes @ right
+
+
+def test_project_clips_the_singular_values_and_leaves_a_point_alone():
+    x = np.float32([with_sizes(5, 1, 0.1), with_sizes(1.9, 1, 0.6)])
+    y = BOUNDED.project(x)
+    np.testing.assert_allclose(y[0], with_sizes(2, 1, 0.5), atol=2e-6)
+    assert same_bits(y[1], x[1])
+
+
+def test_project_has_its_derivative_at_repeated_singular_values(x64):
+    x = np.stack([with_sizes(5, 1, 0.1), with_sizes(3, 3, 1), with_sizes(1, 1, 0.2)])
+    check_grads(jax.jit(BOUNDED.project), (x,), 1)
+
+
+@each("method", {method: method for method in METHODS}, ["lbfgs"])
+def test_a_solver_stops_at_an_optimum_on_both_bounds(method, x64):
+    target = with_sizes(5, 1, 0.1)
+    result = rgeo.minimize(lambda x: ((x - target) ** 2).sum(), np.eye(4, 3), BOUNDED, method)
+    assert result.success
+    np.testing.assert_allclose(result.x, with_sizes(2, 1, 0.5), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "message"),
+    [(-1, 1, "low"), (2, 1, "above low"), (1, 1, "Stiefel"), (0, np.inf, "high")],
+)
+def test_bad_bounds_are_refused(low, high, message):
+    with pytest.raises(ValueError, match=message):
+        rgeo.BoundedSpectrum(low, high)
