@@ -5,12 +5,12 @@ import pytest
 
 import rgeo
 from rgeo import initializers
-from tests.cases import same_bits
+from tests.cases import each, same_bits
 
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize("manifold", [rgeo.Sphere(), rgeo.Birkhoff()], ids=["sphere", "birkhoff"])
+@each("manifold", {"sphere": rgeo.Sphere(), "birkhoff": rgeo.Birkhoff()}, ["sphere"])
 @pytest.mark.parametrize(
     "make",
     [

@@ -11,11 +11,10 @@ import rgeo
 from tests import reference_optimizers
 from tests.cases import (
     EVERY_OPTIMIZER,
-    FAMILIES,
-    KINDS_OF_STATE,
     MANIFOLDS,
     OPTIMIZERS,
     REAL,
+    ROWS_AND_MATRICES,
     descend,
     each,
     normal,
@@ -145,7 +144,7 @@ def test_exact_iterates_are_the_same_in_the_ball_and_on_the_hyperboloid(optimize
     np.testing.assert_allclose(run(rgeo.PoincareBall(0.7)), run(rgeo.Lorentz(0.7)), atol=1e-11)
 
 
-@each("case", MANIFOLDS, FAMILIES)
+@each("case", MANIFOLDS, ("ball", "affine"))
 def test_the_first_step_with_momentum_is_the_step_without(case):
     m, x, grad = case.manifold, case.point(), normal(case.shape, 0, case.dtype("float32"))
     pair = rgeo.sgd(0.1, m, momentum=0.9, dampening=0.5), rgeo.sgd(0.1, m)
@@ -153,7 +152,7 @@ def test_the_first_step_with_momentum_is_the_step_without(case):
     np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
 
 
-@each("case", MANIFOLDS, ("sphere", "ball", "stiefel", "fixed-rank"))
+@each("case", MANIFOLDS, ["stiefel"])
 def test_every_optimizer_converges(case):
     m, start = case.manifold, case.point()
     target = m.retract(start, case.tangent(start) / 20)
@@ -183,7 +182,7 @@ def test_every_optimizer_converges(case):
         np.testing.assert_allclose(m.project_tangent(end, end - target), 0, atol=3e-4, err_msg=name)
 
 
-@each("optimizer", EVERY_OPTIMIZER, KINDS_OF_STATE)
+@each("optimizer", EVERY_OPTIMIZER, ("adamw", "dog", "muon"))
 def test_a_donated_step_traces_once_and_resumes_from_a_pickle_bit_for_bit(optimizer):
     (params, grads), tx, traces = mixed(KINDS), optimizer(schedule, KINDS), []
 
@@ -200,7 +199,7 @@ def test_a_donated_step_traces_once_and_resumes_from_a_pickle_bit_for_bit(optimi
     assert len(traces) == 1
 
 
-@each("optimizer", OPTIMIZERS, ("adamw", "dog", "muon"))
+@each("optimizer", OPTIMIZERS, ["adamw"])
 @pytest.mark.parametrize(
     ("kind", "cases"), [(jnp.bfloat16, REAL), (jnp.float32, MANIFOLDS)], ids=["half", "single"]
 )
@@ -215,7 +214,7 @@ def test_no_dtype_changes_on_any_manifold_even_with_a_float64_rate(optimizer, ki
     assert jax.eval_shape(lambda p: rgeo.apply_updates(p, p, manifolds), params) == params
 
 
-@each("case", REAL, FAMILIES)
+@each("case", REAL, ROWS_AND_MATRICES)
 def test_a_zero_gradient_leaves_a_float16_leaf_unchanged(case):
     x, tx = case.point(dtype="float16"), rgeo.adam(0.1, case.manifold)
     assert same_bits(jax.jit(stepper(tx, case.manifold))(x, tx.init(x), 0 * x)[0], x)
@@ -236,7 +235,7 @@ def test_adam_is_the_chain_of_its_public_links():
     )
 
 
-@each("optimizer", EVERY_OPTIMIZER, KINDS_OF_STATE)
+@each("optimizer", EVERY_OPTIMIZER, ("nesterov", "adamw", "dog", "landing"))
 def test_rates_may_be_vmapped_or_injected(optimizer):
     x, grad, rates = SPHERE.origin((4,)), normal(4), jnp.array([0.1, 0.3])
 

@@ -36,7 +36,7 @@ def test_each_member_equals_its_solo_run():
 @pytest.mark.parametrize(
     ("geometry", "optimizer"),
     [
-        ("sphere", "amsgrad"),
+        pytest.param("sphere", "amsgrad", marks=pytest.mark.exhaustive),
         pytest.param("ball", "adamw", marks=pytest.mark.exhaustive),
         ("lorentz", "nesterov"),
         ("stiefel", "adam"),

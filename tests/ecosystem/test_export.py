@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 import rgeo
-from tests.cases import EVERY_OPTIMIZER, MANIFOLDS, each
+from tests.cases import EVERY_OPTIMIZER, MANIFOLDS, OWN_STEPS, each, stepper
 
 PLATFORMS = ("cuda", "tpu")
 
@@ -20,7 +20,7 @@ def assert_portable(f, *args):
     return products
 
 
-@each("case", MANIFOLDS)
+@each("case", MANIFOLDS, ("ball", "stiefel"))
 def test_every_optimizers_step_lowers_with_full_precision_products(case):
     m, x = case.manifold, jax.ShapeDtypeStruct(case.shape, case.dtype("float32"))
     # These two have a test below. On a plain matrix, Muon's products are optax's, not geometry.
@@ -33,6 +33,13 @@ def test_every_optimizers_step_lowers_with_full_precision_products(case):
 
     products = assert_portable(steps, x, x)
     assert products or case.shape[1:] not in ((6, 3), (5, 5))
+
+
+@each("case", MANIFOLDS, OWN_STEPS)
+def test_every_manifolds_step_lowers_with_full_precision_products(case):
+    m, x = case.manifold, jax.ShapeDtypeStruct(case.shape, case.dtype("float32"))
+    tx = rgeo.adamw(0.1, m)
+    assert_portable(lambda x, grad: stepper(tx, m)(x, tx.init(x), grad), x, x)
 
 
 def test_wrappers_and_sparse_steps_lower():

@@ -58,11 +58,11 @@ def run_both(step, tx, x, inputs, mesh):
     ("name", "sent"),
     [
         ("sphere", 0),
-        ("lorentz", 0),
-        ("product", 0),
+        pytest.param("lorentz", 0, marks=pytest.mark.exhaustive),
+        pytest.param("product", 0, marks=pytest.mark.exhaustive),
         ("exact-ball", 0),
         ("stiefel", 1),
-        ("affine", 1),
+        pytest.param("affine", 1, marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_dense_table_sends_at_most_a_flag(name, sent, mesh):

@@ -12,7 +12,18 @@ import pytest
 import rgeo
 from rgeo.manifolds._derived import has
 from rgeo.manifolds._moves import take_step
-from tests.cases import FAMILIES, LACKS, MANIFOLDS, REAL, VARIANTS, each, having, normal, same_bits
+from tests.cases import (
+    FAMILIES,
+    LACKS,
+    MANIFOLDS,
+    OWN_STEPS,
+    REAL,
+    VARIANTS,
+    each,
+    having,
+    normal,
+    same_bits,
+)
 
 EVERY = MANIFOLDS | VARIANTS
 OWNERS = "Stiefel|SPD|Birkhoff|FixedRank|SpecialLinear|BoundedSpectrum"
@@ -23,12 +34,12 @@ def steps(m):
     return [m.retract, m.exp] if has(m, "exp") else [m.retract]
 
 
-@each("case", MANIFOLDS)
+@each("case", MANIFOLDS, MANIFOLDS.keys() - {"canonical"})  # That one is among the variants below.
 def test_passes_check_manifold(case):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float32"))
 
 
-@each("case", MANIFOLDS, ("ball", "stiefel"))
+@each("case", MANIFOLDS, ["ball"])
 def test_passes_check_manifold_in_float64(case, x64):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float64"))
 
@@ -57,7 +68,7 @@ def test_unflattening_skips_the_constructors_checks(case):
     assert jax.tree.leaves(structure.unflatten([-1.0] * len(leaves))) == [-1.0] * len(leaves)
 
 
-@each("case", MANIFOLDS)
+@each("case", MANIFOLDS, OWN_STEPS)
 def test_a_zero_step_keeps_every_bit_even_slightly_off_the_manifold(case):
     x = np.array(case.point()) * np.float32(1 + 1e-5)
     x.flat[0] = -0.0
@@ -65,12 +76,12 @@ def test_a_zero_step_keeps_every_bit_even_slightly_off_the_manifold(case):
         assert same_bits(step(x, np.zeros_like(x)), x)
 
 
-@each("case", MANIFOLDS)
+@each("case", MANIFOLDS, OWN_STEPS)
 def test_steps_of_any_finite_size_land_on_the_manifold(case):
     assert_steps_land(case, np.dtype("float32"))
 
 
-@each("case", MANIFOLDS, ("sphere", "ball", "lorentz", "stiefel"))
+@each("case", MANIFOLDS, ("lorentz", "stiefel"))
 def test_steps_of_any_finite_size_land_in_float64(case, x64):
     assert_steps_land(case, np.dtype("float64"))
 
@@ -85,21 +96,21 @@ def assert_steps_land(case, dtype):
             assert np.max(m.residual(y)) <= 8 * eps, (size, step.__name__)
 
 
-@each("case", MANIFOLDS)
+@each("case", MANIFOLDS, OWN_STEPS)
 def test_a_step_from_slightly_off_lands_on_the_manifold(case):
     m, x = case.manifold, case.point()
     y = m.retract(x + 1e-3 * normal(case.shape), 1e-4 * case.tangent(x))
     assert np.max(m.residual(y)) < 1e-6
 
 
-@each("case", MANIFOLDS)
+@each("case", MANIFOLDS, OWN_STEPS)
 def test_project_takes_zero_tiny_and_huge_arrays(case):
     for size in (0, 1e-30, 1e30):
         y = case.manifold.project(normal(case.shape, 0, case.dtype("float32")) * np.float32(size))
         assert np.max(case.manifold.residual(y)) < 1e-6, size
 
 
-@each("case", MANIFOLDS)
+@each("case", MANIFOLDS, OWN_STEPS)
 def test_nan_is_never_hidden(case):
     m, x = case.manifold, case.point()
     for bad in (np.nan, np.inf):
@@ -107,7 +118,7 @@ def test_nan_is_never_hidden(case):
     assert np.all(m.residual(take_step(m, x, x * np.nan)) == np.inf)
 
 
-@each("case", MANIFOLDS, FAMILIES)
+@each("case", MANIFOLDS, ("sphere", "affine", "product"))
 def test_one_point_broadcasts_against_a_batch(case):
     m, x, u = case.manifold, case.point()[0], normal(case.shape) / 8
     stacked = np.broadcast_to(x, case.shape)
@@ -115,7 +126,7 @@ def test_one_point_broadcasts_against_a_batch(case):
         np.testing.assert_allclose(method(x, u), method(stacked, u), atol=1e-6, strict=True)
 
 
-@each("case", REAL, FAMILIES)
+@each("case", REAL, ("ball", "stiefel", "affine"))
 @pytest.mark.parametrize(
     "half", [pytest.param(jnp.float16, marks=pytest.mark.exhaustive), jnp.bfloat16]
 )
@@ -129,7 +140,7 @@ def test_half_precision_is_computed_in_float32_and_kept(case, half):
     rgeo.check(take_step(m, x, 1000 * u), m)
 
 
-@each("case", MANIFOLDS)
+@each("case", MANIFOLDS, (*FAMILIES, "stereographic", "scaled", "generalized", "bounded"))
 def test_float32_stays_float32_under_x64(case, x64):
     m = jax.tree.map(np.float64, case.manifold)
     x = jax.eval_shape(lambda: m.random(jax.random.key(0), case.shape, case.dtype("float32")))
@@ -137,7 +148,7 @@ def test_float32_stays_float32_under_x64(case, x64):
     assert jax.eval_shape(m.norm, x, x).dtype == np.float32
 
 
-@pytest.mark.parametrize("name", EVERY)
+@each("name", list(EVERY), MANIFOLDS)
 @pytest.mark.parametrize("operation", ["exp", "log", "dist", "parallel_transport"])
 def test_only_the_listed_operations_are_missing_and_they_say_so(name, operation):
     case = EVERY[name]
@@ -151,11 +162,7 @@ def test_only_the_listed_operations_are_missing_and_they_say_so(name, operation)
         assert jax.eval_shape(*call).shape == like.shape
 
 
-@each(
-    "case",
-    having("log"),
-    ("sphere", "ball", "lorentz", "grassmann", "rotations", "affine", "log-euclidean"),
-)
+@each("case", having("log"), ("lorentz", "grassmann", "rotations", "affine"))
 def test_gradients_are_right_at_the_origin_where_eigenvalues_repeat(case):
     m = case.manifold
     x = m.origin(case.shape, case.dtype("float32"))
@@ -172,7 +179,7 @@ def test_gradients_are_right_at_the_origin_where_eigenvalues_repeat(case):
     np.testing.assert_allclose(gradients(m.exp(x, u))[0], -2 * u, atol=5e-6)
 
 
-@each("case", MANIFOLDS, FAMILIES)
+@each("case", MANIFOLDS, ("sphere", "ball", "lorentz", "stiefel"))
 def test_gradients_are_finite_for_zero_and_huge_steps_and_at_far_points(case):
     m, x = case.manifold, case.point()
     u = case.tangent(x)
@@ -183,7 +190,7 @@ def test_gradients_are_finite_for_zero_and_huge_steps_and_at_far_points(case):
         assert np.isfinite(gradient(point, step)).all()
 
 
-@each("case", MANIFOLDS, FAMILIES)
+@each("case", MANIFOLDS, ("sphere", "lorentz", "stiefel", "simplex"))
 def test_the_residual_after_100_000_float32_steps_is_that_after_100(case):
     m, x = case.manifold, case.point()
     kicks = jnp.asarray(normal((101, *case.shape), 0, x.dtype)) / 100

@@ -2,13 +2,12 @@
 
 import jax
 import numpy as np
-import pytest
 
 import rgeo
 from rgeo.manifolds._forms import FORMS
 from rgeo.manifolds._operations import OPERATIONS
 from rgeo.manifolds._packed import Packed
-from tests.cases import MANIFOLDS, VARIANTS, each
+from tests.cases import MANIFOLDS, OWN_STEPS, VARIANTS, each
 from tests.operations import arguments, call
 
 
@@ -43,6 +42,7 @@ def overriding(m, names, called):
 
 
 CASES = {name: case for name, case in (MANIFOLDS | VARIANTS).items() if tuned(geometry(case))}
+USUAL = OWN_STEPS
 
 
 def test_every_form_is_reached():
@@ -50,7 +50,15 @@ def test_every_form_is_reached():
     assert all(any(isinstance(geometry(case), cls) for case in CASES.values()) for cls in classes)
 
 
-@each("case", CASES, MANIFOLDS)
+def test_every_form_is_reached_by_default():
+    reached = {
+        name: {id(f) for f in tuned(geometry(case)).values()} for name, case in CASES.items()
+    }
+    usual = set().union(*(reached[name] for name in USUAL if name in reached))
+    assert [name for name in MANIFOLDS if reached.get(name, set()) - usual] == []
+
+
+@each("case", CASES, USUAL)
 def test_a_tuned_form_equals_its_formula_and_steps_aside_for_an_override(case):
     m, dtype, called = geometry(case), case.dtype("float32"), set()
     forms = tuned(m)
@@ -70,7 +78,7 @@ def test_a_tuned_form_equals_its_formula_and_steps_aside_for_an_override(case):
         assert called & set(forms[name].stands_for), name
 
 
-@pytest.mark.parametrize("name", ["sphere", "ball", "lorentz", "stiefel", "euclidean"])
+@each("name", ["sphere", "ball", "lorentz", "stiefel", "euclidean"], ("sphere", "stiefel"))
 def test_a_form_notices_an_override_of_any_method_that_its_formula_calls(name):
     case = MANIFOLDS[name]
     for operation, found in tuned(case.manifold).items():

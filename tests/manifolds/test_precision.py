@@ -7,7 +7,8 @@ from benchmarks.precision import CASES, errors
 from tests.cases import each
 
 
-@each("case", CASES)
+# Stiefel's reference is slow, and test_shooting.py holds both metrics to SciPy.
+@each("case", CASES, [name for name in CASES if "Stiefel" not in name])
 def test_dist_exp_and_log_match_mpmath(case, x64):
     for separation in (1e-6, 0.3):
         found = errors(case, "float64", case.reaches[0], separation, seed=0)

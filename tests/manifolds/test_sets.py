@@ -45,7 +45,7 @@ def assert_agree(fast, plain, args, rtol, atol=0.0):
         np.testing.assert_allclose(a, b, atol=10 * rtol * np.abs(b).max())
 
 
-@each("m", MODELS)
+@each("m", MODELS, ("ball", "lorentz", "sphere"))
 def test_pairwise_distances_and_gradients_are_accurate_for_many_close_pairs(m, x64):
     x, _ = clustered(m)
     # On a sphere, rounding in the radius blurs the way between very close points.
@@ -76,7 +76,7 @@ def test_without_the_repair_far_pairs_are_right_and_close_ones_finite():
     assert np.isfinite(gradient).all()
 
 
-@each("m", HYPERBOLIC)
+@each("m", HYPERBOLIC, ["ball"])
 def test_hyperplanes_against_many_classes(m, x64):
     x, normals = clustered(m)
 

@@ -4,7 +4,7 @@ import pytest
 import scipy.linalg
 
 import rgeo
-from tests.cases import descend, normal, same_bits
+from tests.cases import descend, each, normal, same_bits
 
 STIEFEL = rgeo.Stiefel()
 
@@ -28,7 +28,7 @@ def test_ten_thousand_float32_steps_do_not_drift():
     assert np.abs(last.T @ last - np.eye(5)).max() < 1e-6
 
 
-@pytest.mark.parametrize("shape", [(12, 5), (5, 12), (6, 6), (3, 3)])
+@each("shape", [(12, 5), (5, 12), (6, 6), (3, 3)], ("(5, 12)", "(3, 3)"))
 def test_retraction_is_the_polar_factor_of_the_tangent_step(shape, dtype):
     x = np.asarray(STIEFEL.random(jax.random.key(0), shape, dtype))
     wide, eps = np.float64(x), np.finfo(dtype).eps

@@ -1,12 +1,11 @@
 import jax
 import numpy as np
-import pytest
 
 from rgeo._numerics.sums import dot, fused_sums
-from tests.cases import normal
+from tests.cases import each, normal
 
 
-@pytest.mark.parametrize("width", [1, 5, 8, 33, 64, 300])
+@each("width", [1, 5, 8, 33, 64, 300], ("1", "33", "300"))
 def test_tuned_sums_and_their_gradients_equal_the_plain_ones(width):
     u, v = normal((2, 3, width)), normal((1, 3, width), 1)
 

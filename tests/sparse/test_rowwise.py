@@ -7,10 +7,10 @@ import pytest
 import rgeo
 from rgeo.manifolds._moves import take_step
 from tests.cases import (
-    FAMILIES,
     KINDS_OF_STATE,
     MANIFOLDS,
     OPTIMIZERS,
+    ROWS_AND_MATRICES,
     each,
     normal,
     same_bits,
@@ -40,7 +40,7 @@ def assert_close(a, b):
     jax.tree.map(lambda p, q: np.testing.assert_allclose(p, q, atol=2e-6), a, b)
 
 
-@each("optimizer", OPTIMIZERS, KINDS_OF_STATE)
+@each("optimizer", OPTIMIZERS, ("adamw", "lift", "dog"))
 def test_touching_every_row_is_the_dense_step_and_other_rows_keep_their_bits(optimizer):
     (params, grads), dense = tree(), optimizer(optax.linear_schedule(0.1, 0.01, 5), TREE)
     tx, order = rgeo.sparse.rowwise(dense), np.array([3, 0, 4, 1, 2])
@@ -60,7 +60,7 @@ def test_touching_every_row_is_the_dense_step_and_other_rows_keep_their_bits(opt
     assert not same_bits(carry[0]["embed"][1], after[0]["embed"][1])
 
 
-@each("case", MANIFOLDS, FAMILIES)
+@each("case", MANIFOLDS, ROWS_AND_MATRICES)
 def test_repeated_indices_are_summed_on_every_manifold(case):
     m, x, grad = case.manifold, case.point(), normal(case.shape, 0, case.dtype("float32"))
     dense = rgeo.sgd(0.01, m, momentum=0.5)
@@ -102,7 +102,7 @@ def test_groups_clipping_and_strict_work_inside():
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="pins how XLA compiles for a CPU")
-@each("optimizer", OPTIMIZERS)
+@each("optimizer", OPTIMIZERS, KINDS_OF_STATE)
 def test_a_donated_step_with_its_gradient_needs_nothing_the_size_of_the_table(optimizer):
     tx, table = (
         rgeo.sparse.rowwise(optimizer(0.1, BALL)),

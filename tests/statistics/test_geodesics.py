@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import rgeo
-from tests.cases import FAMILIES, MANIFOLDS, each, normal
+from tests.cases import MANIFOLDS, each, normal
 
 
 def test_a_geodesic_has_constant_speed_and_runs_on():
@@ -12,7 +12,7 @@ def test_a_geodesic_has_constant_speed_and_runs_on():
     np.testing.assert_allclose(rgeo.geodesic(rgeo.Sphere(), (1, 0), (0, 1), t), expected, atol=1e-6)
 
 
-@each("case", MANIFOLDS, (*FAMILIES, "canonical", "bures-wasserstein", "generalized"))
+@each("case", MANIFOLDS, ["canonical"])  # check_manifold tests the others, with fewer draws.
 def test_random_tangents_are_standard_normal_in_the_metric(case):
     m, x, count = case.manifold, case.point(), 2000
     v, keys = case.tangent(x), jax.random.split(jax.random.key(1), count)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import rgeo
-from tests.cases import normal
+from tests.cases import each, normal
 
 ROWS = rgeo.Euclidean(ndim=1)
 
@@ -20,7 +20,11 @@ def test_a_set_may_lie_along_the_columns():
     np.testing.assert_allclose(found, (1 - np.eye(2)) * (np.pi / 2) ** 2, rtol=1e-6)
 
 
-@pytest.mark.parametrize("m", [ROWS, rgeo.Sphere(), rgeo.PoincareBall(), rgeo.Lorentz()], ids=repr)
+@each(
+    "m",
+    {"flat": ROWS, "sphere": rgeo.Sphere(), "ball": rgeo.PoincareBall(), "lorentz": rgeo.Lorentz()},
+    ("flat", "lorentz"),
+)
 def test_memory_does_not_grow_with_the_dimension_even_for_the_gradient(m):
     x = jax.ShapeDtypeStruct((2000, 128), "float32")
     gradient = jax.jit(jax.grad(lambda x: (rgeo.pairwise_dist(m, x) ** 3).sum()))

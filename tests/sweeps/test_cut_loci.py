@@ -25,7 +25,7 @@ ON_THE_LOCUS = {
 }
 
 
-@each("case", ON_THE_LOCUS)
+@each("case", ON_THE_LOCUS, ("rotations", "sphere", "stereographic", "grassmann"))
 def test_on_a_cut_locus_the_gradient_is_that_of_one_shortest_geodesic(case):
     m, x, y, dist = case
 

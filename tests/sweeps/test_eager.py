@@ -41,7 +41,7 @@ def compiles_after_the_first(step):
     return before
 
 
-@each("case", STEPS, ("adam", "injected", "dog", "stabilize", "average", "rowwise", "lbfgs"))
+@each("case", STEPS, ("injected", "stabilize", "rowwise", "lbfgs"))
 def test_an_eager_optimizer_compiles_only_in_its_first_step(case):
     tx, extra = case
     carry = [PARAMS, tx.init(PARAMS)]

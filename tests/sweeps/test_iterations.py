@@ -11,7 +11,7 @@ from tests.cases import MANIFOLDS, each, having, normal
 WITH_MEANS = {name: case for name, case in having("log").items() if not case.complex}
 
 
-@each("case", WITH_MEANS, ("sphere", "lorentz", "product"))
+@each("case", WITH_MEANS, ["product"])
 def test_a_mean_is_a_local_minimum_in_any_order(case):
     assert_is_a_local_minimum(case, rgeo.frechet_mean, case.manifold.squared_dist)
 

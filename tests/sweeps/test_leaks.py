@@ -30,7 +30,7 @@ PADDED |= {
 }
 
 
-@each("tx", PADDED, ("adamw", "dog", "lifted-lamb", "adaptive-clip", "stabilized", "fixed-norm"))
+@each("tx", PADDED, ("dog", "lifted-lamb", "adaptive-clip"))
 def test_padded_rows_change_no_step(tx):
     x, tx = normal((5, 3)) / 100, rgeo.sparse.rowwise(tx)
     x[-1] = [0.99, 0, 0]
@@ -68,7 +68,7 @@ def test_muon_takes_stacked_kernels_as_matrices_once_it_is_told_their_axes():
         rgeo.muon(0.1, {}, matrix_axes=(1, 2)).init(params)
 
 
-@pytest.mark.parametrize("chains", [None, 2])
+@each("chains", [None, 2], ["2"])
 def test_hmc_goes_on_as_before_under_a_shifted_density(chains):
     kernel, shifted = hmc(vmf, SPHERE, 0.3, 3), hmc(lambda x: vmf(x) - 30, SPHERE, 0.3, 3)
     state = sample(KEY, kernel, POLE, 20, num_chains=chains).state

@@ -10,14 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pytest
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import rgeo
 from rgeo.manifolds._derived import has
 from rgeo.manifolds._operations import SHAPED_LIKE_POINTS
-from tests.cases import EVERY_OPTIMIZER, MANIFOLDS, OPTIMIZERS, SAMPLERS, each, normal, stepper
+from tests.cases import (
+    EVERY_OPTIMIZER,
+    FAMILIES,
+    KINDS_OF_STATE,
+    MANIFOLDS,
+    OPTIMIZERS,
+    SAMPLERS,
+    each,
+    normal,
+    stepper,
+)
 from tests.operations import ROWS, call
 from tests.problems import METHODS
 
@@ -74,9 +83,15 @@ JOBS = {name: optimize(make) for name, make in (EVERY_OPTIMIZER | LINKS).items()
 JOBS |= {"line-search": optimize(lambda _, m: rgeo.lbfgs(m), value_fn=loss), "rowwise": sparse}
 JOBS |= {method: solve(method) for method in METHODS}
 JOBS |= {name: draw(make) for name, make in SAMPLERS.items()}
-# One of each piece of machinery.
-USUAL = ("adamw", "centred-rmsprop", "lift", "dog", "muon", "landing", "fixed-norm", *LINKS)
-USUAL += ("line-search", "rowwise", "lbfgs", "trust_region", "hmc", "sghmc")
+# By default every piece of machinery runs in some mode, and so does every pairing that is hard.
+STRICT = ("adamw", "centred-rmsprop", "lift", "dog", "landing", "fixed-norm", "clip", "window")
+STRICT += ("lbfgs", "trust_region", "hmc")
+PER_DEVICE = ("adamw", "muon", "average", "stabilize", "rowwise", "lbfgs", "hmc")
+SPLIT = {
+    "rows": ("adamw", "muon", "additive", "rowwise", "sghmc"),
+    "columns": ("global-clip", "dog", "lbfgs"),
+    "members": ("adamw", "line-search", "lbfgs", "hmc"),
+}
 
 
 @contextlib.contextmanager
@@ -89,7 +104,7 @@ def strictly():
         gc.unfreeze()
 
 
-@each("job", JOBS, USUAL)
+@each("job", JOBS, STRICT)
 def test_strict_promotion_and_leak_checking_with_mixed_dtypes(job):
     kind = "float32" if job is JOBS["fixed-norm"] else "complex64"
     params = PARAMS | {
@@ -100,7 +115,7 @@ def test_strict_promotion_and_leak_checking_with_mixed_dtypes(job):
         assert jax.eval_shape(job, params, np.float32(0.1))["frame"].dtype == kind
 
 
-@each("case", MANIFOLDS)
+@each("case", MANIFOLDS, (*FAMILIES, "hermitian", "siegel-disk", "bounded"))
 def test_every_operation_under_strict_promotion(case):
     m, x = case.manifold, jax.ShapeDtypeStruct(case.shape, case.dtype("float32"))
     names = [name for name, row in ROWS.items() if set(row.arguments) <= set(SHAPED_LIKE_POINTS)]
@@ -115,7 +130,7 @@ def test_every_operation_under_strict_promotion(case):
             assert jax.eval_shape(jax.grad(lambda x: m.dist(x, m.exp(x, x)).sum()), x) == x
 
 
-@each("job", JOBS, USUAL)
+@each("job", JOBS, PER_DEVICE)
 def test_each_device_runs_its_own_member_under_shard_map(job):
     mesh = jax.make_mesh((2,), ("members",), devices=jax.devices()[:2])
 
@@ -128,9 +143,13 @@ def test_each_device_runs_its_own_member_under_shard_map(job):
     assert jax.eval_shape(run, both)["rows"].shape == (2, 8, 4)
 
 
-@each("job", JOBS, USUAL)
-@pytest.mark.parametrize("split", ["rows", "columns", "members"])
-def test_explicit_mesh_axes(job, split):
+@each(
+    "job_and_split",
+    {f"{split}-{name}": (job, split) for split in SPLIT for name, job in JOBS.items()},
+    [f"{split}-{name}" for split, names in SPLIT.items() for name in names],
+)
+def test_explicit_mesh_axes(job_and_split):
+    job, split = job_and_split
     mesh, params = jax.make_mesh((2,), ("i",), devices=jax.devices()[:2]), PARAMS
     if split == "members":
         job, params = jax.vmap(job, (0, None)), jax.tree.map(lambda x: np.stack([x, x]), params)
@@ -158,7 +177,7 @@ def test_solves_and_chains_that_are_split_over_devices_equal_those_on_one():
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@each("make", {name: make for name, make in OPTIMIZERS.items() if name != "lift"})
+@each("make", {name: make for name, make in OPTIMIZERS.items() if name != "lift"}, KINDS_OF_STATE)
 def test_hyperparameters_may_be_injected_beside_complex_leaves(make):
     x, m = jnp.eye(3, 2, dtype="complex64"), rgeo.Stiefel()
     tx = optax.inject_hyperparams(make)(0.1, m)

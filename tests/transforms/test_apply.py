@@ -5,7 +5,7 @@ import optax
 import pytest
 
 import rgeo
-from tests.cases import FAMILIES, REAL, each, normal, same_bits
+from tests.cases import REAL, each, normal, same_bits
 
 SPHERE = rgeo.Sphere()
 
@@ -15,7 +15,7 @@ def test_only_the_tangent_part_of_an_update_counts():
     np.testing.assert_allclose(y, [0.8, 0.6], rtol=1e-6)
 
 
-@each("case", REAL)
+@each("case", REAL, ("sphere", "stiefel", "product"))
 def test_additive_updates_arrive_where_the_retraction_does(case):
     x, grad, tx = case.point(), normal(case.shape), rgeo.sgd(0.3, case.manifold)
     additive = rgeo.as_additive(tx, case.manifold)
@@ -24,7 +24,7 @@ def test_additive_updates_arrive_where_the_retraction_does(case):
     np.testing.assert_allclose(found, expected, atol=5e-7)
 
 
-@each("case", REAL, FAMILIES)
+@each("case", REAL, ("ball", "affine"))
 @pytest.mark.parametrize("kind", [jnp.float32, jnp.bfloat16])
 def test_the_sum_stays_on_the_manifold_after_a_huge_step(case, kind):
     x, tx = case.point(dtype=kind), rgeo.as_additive(rgeo.sgd(1e6, case.manifold), case.manifold)

@@ -5,7 +5,7 @@ import optax
 import pytest
 
 import rgeo
-from tests.cases import FAMILIES, MANIFOLDS, descend, each, normal, same_bits
+from tests.cases import MANIFOLDS, descend, each, normal, same_bits
 
 SPHERE = rgeo.Sphere()
 ANGLES = np.random.default_rng(0).uniform(0, 1, 60)
@@ -41,7 +41,7 @@ def test_the_window_covers_the_last_full_one_and_the_current_one():
     np.testing.assert_allclose(angles(averages(tx, SPHERE, POINTS)), expected, atol=1e-6)
 
 
-@each("case", MANIFOLDS, FAMILIES)
+@each("case", MANIFOLDS, ("stiefel", "fixed-rank"))
 def test_the_average_stays_on_the_manifold_and_halfway(case):
     m, x = case.manifold, case.point()
     u = case.tangent(x) / 300

@@ -15,14 +15,18 @@ def rest(m, x, steps=1):
 
 
 @pytest.mark.parametrize("model", HYPERBOLIC, ids=repr)
-@pytest.mark.parametrize("wrap", [lambda m: m, rgeo.Exact], ids=["fast", "exact"])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda m: m, pytest.param(rgeo.Exact, marks=pytest.mark.exhaustive)],
+    ids=["fast", "exact"],
+)
 def test_adamw_takes_one_percent_off_the_distance_to_the_origin(model, wrap, x64):
     x = model.from_model(np.array([[0.3, -0.4], [0.0, 1.19], [0, 0]]), "ball")
     found = model.dist_origin(rest(wrap(model), x, 2))
     np.testing.assert_allclose(found, np.outer([0.99, 0.99**2], model.dist_origin(x)), rtol=1e-12)
 
 
-@each("case", {name: MANIFOLDS[name] for name in COMPACT})
+@each("case", {name: MANIFOLDS[name] for name in COMPACT}, ("sphere", "stiefel", "rotations"))
 def test_nothing_decays_on_a_compact_manifold(case):
     np.testing.assert_array_equal(case.manifold.decay_update(case.point(), jnp.array(0.1)), 0)
 

@@ -5,7 +5,7 @@ import optax
 import pytest
 
 import rgeo
-from tests.cases import EVERY_OPTIMIZER, each, same_bits, stepper
+from tests.cases import EVERY_OPTIMIZER, KINDS_OF_STATE, each, same_bits, stepper
 
 SPHERE = rgeo.Sphere()
 PARAMS = {"a": jnp.eye(2), "b": jnp.ones(3)}
@@ -41,7 +41,7 @@ def test_state_from_another_optimizer_is_refused():
         rgeo.adam(0.1, {}).update(PARAMS, state, PARAMS)
 
 
-@pytest.mark.parametrize("name", EVERY_OPTIMIZER)
+@each("name", list(EVERY_OPTIMIZER), KINDS_OF_STATE)
 def test_a_none_gradient_leaves_the_leaf_and_its_buffers_alone(name):
     manifolds = {"a": rgeo.Exact(SPHERE)}
     tx = EVERY_OPTIMIZER[name](0.1, manifolds)

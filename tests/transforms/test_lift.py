@@ -10,7 +10,7 @@ from tests.cases import MANIFOLDS, descend, each, normal
 SPHERE, BALL = rgeo.Sphere(), rgeo.PoincareBall()
 
 
-@each("case", MANIFOLDS)
+@each("case", MANIFOLDS, ("lorentz", "affine", "product"))
 def test_lifted_sgd_is_sgd(case):
     m, x, grad = case.manifold, case.point(), normal(case.shape, 1, case.dtype("float32"))
     pair = rgeo.lift(optax.sgd(0.1), m), rgeo.sgd(0.1, m)

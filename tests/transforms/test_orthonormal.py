@@ -44,7 +44,7 @@ def best_slope(m, x, grad):
     return slopes @ z
 
 
-@each("case", CASES)
+@each("case", CASES, ("grassmann", "stiefel-complex"))
 def test_the_spectral_direction_is_the_convex_problems_solution(case, x64):
     m, x = case.manifold, np.asarray(case.point(dtype="float64")).reshape(-1, *case.shape[-2:])[0]
     grad = normal(x.shape, 1, x.dtype)
@@ -91,7 +91,7 @@ def test_a_landing_step_is_the_papers(x64):
     np.testing.assert_allclose(found, x - 0.01 * field, atol=1e-14)
 
 
-@pytest.mark.parametrize("name", ["stiefel", "stiefel-wide", "stiefel-complex"])
+@each("name", ["stiefel", "stiefel-wide", "stiefel-complex"], ["stiefel-wide"])
 def test_landing_stays_near_under_any_gradient_and_lands_on_the_optimum(name):
     x = CASES[name].point()
     pull, noise = normal(x.shape, 1, x.dtype), jnp.asarray(normal((30, *x.shape), 2, x.dtype))

@@ -4,12 +4,12 @@ import optax
 import pytest
 
 import rgeo
-from tests.cases import MANIFOLDS, descend, each, normal, stepper
+from tests.cases import MANIFOLDS, ROWS_AND_MATRICES, descend, each, normal, stepper
 
 CURVED = {name: MANIFOLDS[name] for name in ("sphere", "ball", "stiefel", "simplex", "exact-ball")}
 
 
-@each("case", CURVED)
+@each("case", CURVED, ROWS_AND_MATRICES)
 def test_a_resting_point_is_put_back_on_the_third_step(case):
     m = case.manifold
     tx = rgeo.stabilize(rgeo.adam(0.1, m), m, every=3)
