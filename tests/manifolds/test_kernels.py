@@ -42,7 +42,7 @@ def overriding(m, names, called):
 
 
 CASES = {name: case for name, case in (MANIFOLDS | VARIANTS).items() if tuned(geometry(case))}
-USUAL = OWN_STEPS
+USUAL = OWN_STEPS | {"grassmann", "log-cholesky", "siegel-half"}
 
 
 def test_every_form_is_reached():
