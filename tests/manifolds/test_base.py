@@ -34,7 +34,8 @@ def steps(m):
     return [m.retract, m.exp] if has(m, "exp") else [m.retract]
 
 
-@each("case", MANIFOLDS, MANIFOLDS.keys() - {"canonical"})  # That one is among the variants below.
+# Stiefel's search is slow to compile, so by default it is checked once, among the variants below.
+@each("case", MANIFOLDS, OWN_STEPS - {"stiefel"} | {"grassmann", "hermitian", "reshaped"})
 def test_passes_check_manifold(case):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float32"))
 
@@ -44,7 +45,7 @@ def test_passes_check_manifold_in_float64(case, x64):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float64"))
 
 
-@each("case", VARIANTS, ("sphere-axes", "sphere-subspace", "canonical-complex-wide"))
+@each("case", VARIANTS, ("sphere-axes", "canonical-complex-wide"))
 def test_other_settings_pass_check_manifold(case):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float32"))
 

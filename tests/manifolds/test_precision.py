@@ -6,9 +6,12 @@ import pytest
 from benchmarks.precision import CASES, errors
 from tests.cases import each
 
+# The others meet SciPy or a closed form in their own files, or in a test below.
+USUAL = ("Grassmann", "SpecialOrthogonal", "Simplex", "SiegelUpperHalf", "Correlation", "Skew")
+USUAL += ("Sphere", "SpecialLinear", "SPD, affine", "SPD, log_cholesky", "SPD, stein")
 
-# Stiefel's reference is slow, and test_shooting.py holds both metrics to SciPy.
-@each("case", CASES, [name for name in CASES if "Stiefel" not in name])
+
+@each("case", CASES, USUAL)
 def test_dist_exp_and_log_match_mpmath(case, x64):
     for separation in (1e-6, 0.3):
         found = errors(case, "float64", case.reaches[0], separation, seed=0)

@@ -16,7 +16,7 @@ BALL = rgeo.PoincareBall()
         name: MANIFOLDS[name]
         for name in ("lorentz", "grassmann", "product", "simplex", "siegel-disk")
     },
-    ["siegel-disk"],
+    ["simplex"],
 )
 def test_the_mean_of_two_points_divides_their_geodesic(case):
     m, points = case.manifold, case.point()
