@@ -5,7 +5,6 @@ import numpy as np
 import optax
 import pytest
 import scipy.linalg
-import scipy.optimize
 
 import rgeo
 from tests.cases import MANIFOLDS, VARIANTS, each, normal
@@ -21,7 +20,7 @@ def spectral_step(m, x, grad, **options):
 
 
 def best_slope(m, x, grad):
-    """The convex problem, handed to SciPy: the most slope with every singular value at most 1."""
+    """The convex problem, by a barrier method: the most slope with no singular value above 1."""
     units = np.eye(x.size).reshape(-1, *x.shape)
     units = np.concatenate([units, 1j * units]) if np.iscomplexobj(x) else units
     span = np.asarray(m.project_tangent(x, units))
@@ -30,17 +29,20 @@ def best_slope(m, x, grad):
     )
     slopes = np.real(np.conj(grad) * basis).sum((1, 2))
 
-    def barrier(z, weight):
+    def newton(z, weight):
+        """A damped step on -slope / weight - log det(I - u*u), which cannot leave the set."""
         u = np.tensordot(z, basis, 1)
-        room = np.eye(x.shape[1]) - u.conj().T @ u
-        if np.linalg.eigvalsh(room)[0] <= 0:
-            return 1e9, -slopes
-        push = 2 * np.real(np.conj(u @ np.linalg.inv(room)) * basis).sum((1, 2))
-        return -slopes @ z - weight * np.linalg.slogdet(room)[1], weight * push - slopes
+        inverse = np.linalg.inv(np.eye(x.shape[1]) - u.conj().T @ u)
+        growth = inverse @ (u.conj().T @ basis + basis.conj().mT @ u)
+        fall = slopes / weight - np.einsum("iaa->i", growth).real
+        hessian = np.einsum("iab,jba->ij", growth, growth)
+        hessian += 2 * np.einsum("iab,jab->ij", basis @ inverse, basis.conj())
+        step = np.linalg.solve(hessian.real, fall)
+        return z + step / (1 + np.sqrt(step @ fall))
 
     z = np.zeros(len(basis))
-    for weight in 3.0 ** -np.arange(10):
-        z = scipy.optimize.minimize(barrier, z, (weight,), "BFGS", True).x
+    for weight in np.repeat(3.0 ** -np.arange(12), 20):
+        z = newton(z, weight)
     return slopes @ z
 
 
