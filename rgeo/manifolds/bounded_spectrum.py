@@ -99,8 +99,8 @@ class BoundedSpectrum(Manifold):
         if is_wide(x):
             return adjoint(self.gradient(adjoint(x), adjoint(egrad)))
         svd = _decompose(x)
-        held = sum(compose(*contact) for contact in self._contacts(svd, egrad))
-        return egrad - matmul(svd.left, held, svd.right)
+        below, above = (compose(*contact) for contact in self._contacts(svd, egrad))
+        return egrad - matmul(svd.left, below + above, svd.right)
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
         # That of the Lagrangian, among the steps that stay on the bounds that hold.
