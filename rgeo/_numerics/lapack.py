@@ -103,7 +103,7 @@ def det(a: Array) -> Array:
 
 @_in_pieces(1)
 def slogdet(a: Array) -> tuple[Array, Array]:
-    return tuple(jnp.linalg.slogdet(a))  # type: ignore[return-value]
+    return tuple(jnp.linalg.slogdet(a))
 
 
 @_in_pieces(4)
