@@ -22,6 +22,7 @@ from rgeo._pickling import _restore as _restore
 from rgeo._pickling import publish as _publish
 from rgeo._statistics.geodesics import geodesic, wrapped_normal
 from rgeo._statistics.mean import frechet_mean
+from rgeo._statistics.median import geometric_median
 from rgeo._statistics.nearest import nearest
 from rgeo._statistics.pairwise import pairwise_dist
 from rgeo._transforms.adam import (
@@ -61,9 +62,12 @@ from rgeo._transforms.strict import strict
 from rgeo.manifolds import _kernels as _kernels
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.birkhoff import Birkhoff
+from rgeo.manifolds.bounded_spectrum import BoundedSpectrum
+from rgeo.manifolds.correlation import Correlation
 from rgeo.manifolds.euclidean import Euclidean
 from rgeo.manifolds.exact import Exact
 from rgeo.manifolds.fixed_rank import FixedRank
+from rgeo.manifolds.fixed_rank_psd import FixedRankPSD
 from rgeo.manifolds.generalized_stiefel import GeneralizedStiefel
 from rgeo.manifolds.grassmann import Grassmann
 from rgeo.manifolds.lorentz import Lorentz
@@ -76,22 +80,27 @@ from rgeo.manifolds.siegel import SiegelDisk, SiegelUpperHalf
 from rgeo.manifolds.simplex import Simplex
 from rgeo.manifolds.spd.manifold import SPD
 from rgeo.manifolds.special_euclidean import SpecialEuclidean
+from rgeo.manifolds.special_linear import SpecialLinear
 from rgeo.manifolds.special_orthogonal import SpecialOrthogonal
 from rgeo.manifolds.sphere import Sphere
 from rgeo.manifolds.stereographic import Stereographic
 from rgeo.manifolds.stiefel import Stiefel
+from rgeo.manifolds.symmetric import Skew, Symmetric
 from rgeo.solvers._loop import minimize
 from rgeo.solvers._transformations import cg, gd, lbfgs
 
 __all__ = [
     "SPD",
     "Birkhoff",
+    "BoundedSpectrum",
     "Buffer",
+    "Correlation",
     "Euclidean",
     "Exact",
     "ExponentialAverageState",
     "FixedNormState",
     "FixedRank",
+    "FixedRankPSD",
     "GeneralizedStiefel",
     "GeodesicDecayState",
     "Grassmann",
@@ -113,12 +122,15 @@ __all__ = [
     "SiegelDisk",
     "SiegelUpperHalf",
     "Simplex",
+    "Skew",
     "SpecialEuclidean",
+    "SpecialLinear",
     "SpecialOrthogonal",
     "Sphere",
     "StabilizeState",
     "Stereographic",
     "Stiefel",
+    "Symmetric",
     "TraceState",
     "WindowAverageState",
     "adadelta",
@@ -141,6 +153,7 @@ __all__ = [
     "gd",
     "geodesic",
     "geodesic_decay",
+    "geometric_median",
     "initializers",
     "l2_regularization",
     "landing",

@@ -1,6 +1,7 @@
 """The lists that drive the shared tests, and the helpers that they share."""
 
 import functools
+import re
 from typing import NamedTuple
 
 import jax
@@ -61,6 +62,13 @@ MANIFOLDS = {
     "generalized": Case(rgeo.GeneralizedStiefel(np.eye(6) + 0.2), (2, 6, 3)),
     "motions": Case(rgeo.SpecialEuclidean(), (2, 4, 4)),
     "exact-ball": Case(rgeo.Exact(rgeo.PoincareBall(c=0.7)), (2, 3)),
+    "hermitian": Case(rgeo.SPD(), (2, 3, 3), complex=True),
+    "psd": Case(rgeo.FixedRankPSD(), (2, 5, 2)),
+    "correlation": Case(rgeo.Correlation(), (2, 5, 5)),
+    "symmetric": Case(rgeo.Symmetric(), (2, 3, 3)),
+    "skew": Case(rgeo.Skew(), (2, 3, 3)),
+    "special-linear": Case(rgeo.SpecialLinear(), (2, 5, 5)),
+    "bounded": Case(rgeo.BoundedSpectrum(0.5, 2.0), (2, 5, 3)),
 }
 # Other settings and shapes of the same geometries.
 VARIANTS = {
@@ -76,18 +84,38 @@ VARIANTS = {
     "stereographic-negative": Case(rgeo.Stereographic(k=-1.3), (2, 3)),
     "exact-sphere": Case(rgeo.Exact(rgeo.Sphere()), (2, 4)),
     "exact-stiefel": Case(rgeo.Exact(rgeo.Stiefel()), (2, 6, 3)),
+    **{
+        f"hermitian-{metric}": Case(rgeo.SPD(metric.replace("-", "_")), (3, 3), complex=True)
+        for metric in ("log-euclidean", "log-cholesky", "bures-wasserstein", "stein")
+    },
+    "psd-complex": Case(rgeo.FixedRankPSD(), (4, 2), complex=True),
+    "skew-complex": Case(rgeo.Skew(), (3, 3), complex=True),
+    "bounded-complex-wide": Case(rgeo.BoundedSpectrum(0.0, 1.5), (2, 4), complex=True),
 }
 _NO_LOG = ("log", "dist", "parallel_transport")
 LACKS = {
-    **{name: _NO_LOG for name in MANIFOLDS | VARIANTS if "stiefel" in name or "canonical" in name},
-    "bures-wasserstein": ("parallel_transport",),
-    "stein": ("log",),
-    "birkhoff": ("exp", *_NO_LOG),
-    "fixed-rank": ("exp", *_NO_LOG),
-    "generalized": _NO_LOG,
+    **{
+        name: ("parallel_transport",)
+        for name in MANIFOLDS | VARIANTS
+        if re.search("stiefel|canonical|generalized|bures|psd", name)
+    },
+    **dict.fromkeys(("stein", "hermitian-stein"), ("log",)),
+    **dict.fromkeys(
+        ("birkhoff", "fixed-rank", "bounded", "bounded-complex-wide"), ("exp", *_NO_LOG)
+    ),
+    "special-linear": _NO_LOG,
 }
-# For tests that compile a lot: a manifold of each family, and an optimiser of each kind of state.
+# What a costly test runs on by default, from the most cases to the fewest.
+# The geometries whose steps are not made of another one's.
+OWN_STEPS = MANIFOLDS.keys() - {
+    *("canonical", "grassmann", "generalized", "motions", "stein", "log-cholesky", "hermitian"),
+    *("siegel-half", "skew", "scaled", "reshaped", "exact-ball"),
+}
+# A manifold of each family.
 FAMILIES = ("sphere", "ball", "lorentz", "stiefel", "affine", "simplex", "product", "fixed-rank")
+# For code that treats all manifolds alike: points that are rows, and points that are matrices.
+ROWS_AND_MATRICES = ("ball", "stiefel")
+# An optimiser of each kind of state.
 KINDS_OF_STATE = (
     "nesterov",
     "adamw",
@@ -142,6 +170,8 @@ def having(operation, cases=MANIFOLDS):
 
 def each(name, table, always=None):
     """Runs a test on each entry. If `always` names some, the others need `--exhaustive`."""
+    if not isinstance(table, dict):
+        table = {str(value): value for value in table}
     marks = {
         key: () if always is None or key in always else pytest.mark.exhaustive for key in table
     }

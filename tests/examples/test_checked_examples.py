@@ -5,12 +5,17 @@ import canonical_correlation
 import constrained_transformer
 import covariance_mean
 import matrix_completion
+import nearest_correlation
 import pca
 
 
 @pytest.mark.parametrize("example", [pca, covariance_mean], ids=lambda module: module.__name__)
 def test_an_example_agrees_with_numpy(example):
     example.main()  # Each ends by asserting that it does.
+
+
+def test_the_nearest_correlation_matrix_is_the_published_one():
+    nearest_correlation.main()
 
 
 def test_bayesian_pca_agrees_with_plain_pca_and_draws(tmp_path):
