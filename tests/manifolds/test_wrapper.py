@@ -37,7 +37,7 @@ def on_exact(m, name, args):
     return call(m, EXACT.get(name, name), args)
 
 
-@each("wrapper", {name: name for name in WRAPPERS})
+@each("wrapper", list(WRAPPERS), ("scaled", "exact"))
 def test_every_operation_goes_through_every_wrapper(wrapper):
     waiting = set(ROWS) - {"random_tangent"}  # Its draws differ, so check_manifold tests it.
     for m, shape, _ in INNER.values():
@@ -102,5 +102,6 @@ def test_asking_for_an_operation_agrees_with_calling_it():
                 works = True
             except NotImplementedError:
                 works = False
-            assert has(m, operation) == has(m, operation, x) == works, (name, operation)
+            asked = has(m, operation, iterative=True), has(m, operation, x, iterative=True)
+            assert asked == (works, works), (name, operation)
     assert not has(VARIANTS["exact-stiefel"].manifold, "transport", jnp.eye(3, 2))
