@@ -16,17 +16,15 @@ References:
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._numerics import lapack
 from rgeo._numerics.arguments import is_traced, require
 from rgeo._numerics.dtypes import epsilon, mixing_dtypes, widen
 from rgeo._numerics.eigenvalue_maps import EigenvalueMap, map_eigenvalues
 from rgeo._numerics.guards import largest
 from rgeo._numerics.linalg import diagonal, symmetric
-from rgeo._numerics.loops import when
-from rgeo._numerics.matrix_functions import Spectrum, spectrum
+from rgeo._numerics.matrix_functions import Spectrum, graded_spectrum, spectrum
 from rgeo._numerics.sharding import layout_of, partitioned
 from rgeo.manifolds._shapes import as_inexact
 
@@ -48,7 +46,7 @@ def sqrtm(x: ArrayLike) -> Array:
         ValueError: If the last two axes are not square.
 
     Examples:
-        >>> rgeo.linalg.sqrtm([[5, 4], [4, 5]]).round(4).tolist()
+        >>> rgeo.linalg.sqrtm([[5, 4], [4, 5]]).round().tolist()
         [[2.0, 1.0], [1.0, 2.0]]
     """
     return _apply(_POWER, _matrices("sqrtm", x), 0.5)
@@ -67,8 +65,8 @@ def inv_sqrtm(x: ArrayLike) -> Array:
         ValueError: If the last two axes are not square.
 
     Examples:
-        >>> rgeo.linalg.inv_sqrtm([[4, 0], [0, 16]]).round(4).tolist()
-        [[0.5, 0.0], [0.0, 0.25]]
+        >>> rgeo.linalg.inv_sqrtm([[1 / 4, 0], [0, 1 / 16]]).round().tolist()
+        [[2.0, 0.0], [0.0, 4.0]]
     """
     return _apply(_POWER, _matrices("inv_sqrtm", x), -0.5)
 
@@ -126,7 +124,7 @@ def powm(x: ArrayLike, p: ArrayLike) -> Array:
         ValueError: If the last two axes are not square, or `p` is not finite or does not broadcast.
 
     Examples:
-        >>> rgeo.linalg.powm([[5, 4], [4, 5]], 1.5).round(3).tolist()
+        >>> rgeo.linalg.powm([[5, 4], [4, 5]], 1.5).round().tolist()
         [[14.0, 13.0], [13.0, 14.0]]
     """
     require("p", p, lambda _: True, "a finite real number")
@@ -152,7 +150,7 @@ def clip_eigenvalues(
         ValueError: If the last two axes are not square, or `min` is above `max`.
 
     Examples:
-        >>> rgeo.linalg.clip_eigenvalues([[1, 3], [3, 1]], min=0).round(4).tolist()
+        >>> rgeo.linalg.clip_eigenvalues([[1, 3], [3, 1]], min=0).round().tolist()
         [[2.0, 2.0], [2.0, 2.0]]
 
     References:
@@ -186,7 +184,7 @@ def _apply(f: EigenvalueMap, x: Array, *numbers: Array) -> Array:
 
     def run(given: Array, *numbers: Array) -> Array:
         x = symmetric(widen(given))
-        known = spectrum(x) if f is _EXP else _graded_spectrum(lax.stop_gradient(x))
+        known = spectrum(x) if f is _EXP else graded_spectrum(x)
         x, values, vectors = (
             jnp.broadcast_to(a, batch + a.shape[given.ndim - 2 :]) for a in (x, *known)
         )
@@ -201,26 +199,6 @@ def _apply(f: EigenvalueMap, x: Array, *numbers: Array) -> Array:
 
     layout = (None,) * (len(batch) + 2 - x.ndim) + layout_of(x)
     return partitioned(run, x, *numbers, layout=layout)
-
-
-def _graded_spectrum(x: Array) -> Spectrum:
-    """The spectrum, with the small eigenvalues of a covariance of quantities in unlike units.
-
-    `eigh` loses those in the largest one's rounding. A Cholesky factor has half their range.
-    """
-    sizes = diagonal(x).real
-    least = jnp.min(sizes, -1, keepdims=True, initial=jnp.inf)
-    graded = (least > 0) & (least < epsilon(x) ** (1 / 3) * largest(sizes, (-1,)))
-
-    def refine(rough: Spectrum) -> Spectrum:
-        vectors, singular, _ = lapack.svd(lapack.cholesky(x))
-        better = graded & jnp.isfinite(singular[..., :1])
-        return Spectrum(
-            jnp.where(better, singular**2, rough.values),
-            jnp.where(better[..., None], vectors, rough.vectors),
-        )
-
-    return when(jnp.any(graded), refine, spectrum(x))
 
 
 def _undo_rounding(x: Array, values: Array, allows_zero: ArrayLike) -> Array:

@@ -24,7 +24,7 @@ from rgeo._numerics.linalg import (
     solve_diagonalised,
     weigh,
 )
-from rgeo._numerics.loops import repeat
+from rgeo._numerics.loops import repeat, when
 
 
 class Spectrum(NamedTuple):
@@ -36,6 +36,34 @@ class Spectrum(NamedTuple):
 
 def spectrum(s: Array) -> Spectrum:
     return Spectrum(*lapack.eigh(lax.stop_gradient(s)))
+
+
+def graded_spectrum(s: Array) -> Spectrum:
+    """`spectrum`, with the small eigenvalues of a covariance of quantities in unlike units.
+
+    `eigh` loses those in the largest one's rounding. A Cholesky factor has the root of their range,
+    and with its large columns first, its singular values are right to about their own rounding.
+    """
+    s = lax.stop_gradient(s)
+    sizes = diagonal(s).real
+    least = jnp.min(sizes, -1, initial=jnp.inf)
+    graded = (least > 0) & (least < epsilon(s) ** (1 / 3) * largest(sizes, (-1,))[..., 0])
+
+    def fill(wanted: Array, new: Spectrum, old: Spectrum) -> Spectrum:
+        return Spectrum(
+            jnp.where(wanted[..., None], new.values, old.values),
+            jnp.where(wanted[..., None, None], new.vectors, old.vectors),
+        )
+
+    def from_factor(found: Spectrum) -> Spectrum:
+        order = jnp.argsort(-sizes)
+        shuffle = jax.nn.one_hot(order, s.shape[-1], dtype=s.dtype)
+        vectors, singular, _ = lapack.svd(lapack.cholesky(matmul(shuffle, s, shuffle.mT)))
+        return fill(graded, Spectrum(singular**2, matmul(shuffle.mT, vectors)), found)
+
+    found = when(jnp.any(graded), from_factor, Spectrum(sizes * jnp.nan, s))
+    left = jnp.isnan(found.values).any(-1)  # Those that are not graded, or have no factor.
+    return when(jnp.any(left), lambda found: fill(left, spectrum(s), found), found)
 
 
 def exp_symmetric(s: Array) -> Array:
