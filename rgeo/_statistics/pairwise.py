@@ -9,9 +9,10 @@ from jax.typing import ArrayLike
 
 from rgeo._numerics.sharding import partitioned
 from rgeo.manifolds._pairs import in_blocks, pair_dists, pair_squares
-from rgeo.manifolds._shapes import as_inexact, raise_rank, takes_batch
+from rgeo.manifolds._shapes import as_inexact, batch_axes, raise_rank, takes_batch
 from rgeo.manifolds._weights import set_axis
 from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.transposed import untransposed
 
 
 def pairwise_dist(
@@ -39,6 +40,10 @@ def pairwise_dist(
     Returns:
         An array of shape `(..., n, m)`.
 
+    Raises:
+        ValueError: If a set has no batch axis or no points.
+        NotImplementedError: If the manifold has no `dist`.
+
     Examples:
         >>> rgeo.pairwise_dist(rgeo.Euclidean(ndim=1), [(0, 0), (3, 4)])
         Array([[0., 5.],
@@ -51,8 +56,10 @@ def pairwise_dist(
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _pairwise(manifold: Manifold, x: Array, y: Array, squared: bool, exact: bool) -> Array:
     def run(manifold: Manifold, x: Array, y: Array) -> Array:
-        x, y, axis = two_sets(manifold, x, y)
-        if takes_batch(manifold, x.shape):
+        manifold, x, y = untransposed(manifold, *two_sets(manifold, x, y)[:2])
+        axis = set_axis(manifold, x.shape)
+        points_are_last = batch_axes(manifold, x.shape) == list(range(axis + 1))
+        if points_are_last and takes_batch(manifold, x.shape):
             wide = jnp.expand_dims(x, axis + 1), jnp.expand_dims(y, axis)
             if set_axis(manifold, wide[0].shape) == axis + 1:
                 return (pair_squares if squared else pair_dists)(manifold, *wide, exact)
