@@ -41,17 +41,16 @@ def manifolds(params: Any) -> dict[str, rgeo.Manifold]:
 def main(steps: int = 1000) -> digits.Scores:
     train, held_out = digits.load()
     params = jax.jit(network.init)(jax.random.key(0), train.images[:1])
-    tx = rgeo.adam(optax.cosine_decay_schedule(0.01, steps), manifolds(params))
+    adam = rgeo.adam(optax.cosine_decay_schedule(0.01, steps), manifolds(params))
+    tx = rgeo.learned_curvature(adam, manifolds)
 
     def loss(params: Any, batch: digits.Batch) -> jax.Array:
         return digits.cross_entropy(network.apply(params, batch.images), batch)
 
     @jax.jit
     def step(params: Any, state: optax.OptState, batch: digits.Batch) -> tuple[Any, Any]:
-        grads = jax.grad(loss)(params, batch)
-        updates, state = tx.update(grads, state, params, manifolds=manifolds(params))
-        params = rgeo.apply_updates(params, updates, manifolds(params))
-        return rgeo.project(params, manifolds(params)), state  # The ball may have shrunk.
+        updates, state = tx.update(jax.grad(loss)(params, batch), state, params)
+        return optax.apply_updates(params, updates), state
 
     state = tx.init(params)
     for batch in digits.batches(train, steps):
