@@ -37,6 +37,10 @@ def nearest(
         The distances, which are differentiable, and the indices into `points`. Both have shape
         `(..., n, k)`, nearest first.
 
+    Raises:
+        ValueError: If `k` is not from 1 to m, or a set has no batch axis or no points.
+        NotImplementedError: If the manifold has no `dist`.
+
     Examples:
         >>> distances, indices = rgeo.nearest(rgeo.Euclidean(), [2.5], [0.0, 2.0, 7.0, 4.0], k=2)
         >>> distances.tolist(), indices.tolist()

@@ -14,9 +14,9 @@ from jax.typing import DTypeLike
 
 from rgeo._numerics import ranges, series
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import keep_where, measure, shorten, shrinking
+from rgeo._numerics.guards import keep_where, measure, safe_sqrt, shorten, shrinking
 from rgeo._numerics.sums import ROW, combine, dot, fused_sums, row_sums
-from rgeo.manifolds._gyrospace import MARGIN, Gyrospace, Stretch, edge_gap, gyrate
+from rgeo.manifolds._gyrospace import MARGIN, Gyrospace, Stretch, edge_gap, gyrate, split_step
 from rgeo.manifolds.base import Shape
 
 
@@ -62,7 +62,7 @@ class Conformal(Gyrospace):
         return shorten(x, self._radius(x) * (1 - MARGIN * epsilon(x)))
 
     def residual(self, x: Array) -> Array:
-        """0 inside. An edge is infinitely far away, so from there on it is √c|x| ≥ 1."""
+        # An edge is infinitely far away, so from there on this is √c|x| ≥ 1.
         square = self._square(x)
         reach2 = jnp.where(self._c(x) > 0, square, dot(x, x, ROW) / self._radius(x) ** 2)
         beyond = jnp.where(jnp.isnan(reach2), jnp.inf, jnp.sqrt(jnp.maximum(reach2, 1)))
@@ -117,7 +117,7 @@ class Conformal(Gyrospace):
         return gyrate(-self._c(x) / pair.weight, pair.cosine, y, pair.step, z, pair.denominator)
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
-        """The chord to that point, which `retract` follows exactly."""
+        # The chord to that point, which `retract` follows exactly.
         u = super().decay_update(x, fraction)
         half = u / self._gap(x)
         stretch = self._tanh_over(self._c(x) * dot(half, half, ROW))
@@ -148,6 +148,16 @@ class Conformal(Gyrospace):
         pair = self._pair(x, y)
         factor = stretch(*_separation(pair)) / edge_gap(pair.square_y)
         return combine((factor * held_gap(pair.square_x), pair.step), (-factor * pair.pull, x))
+
+    def _heading(self, x: Array, y: Array) -> tuple[Array, Array, Array]:
+        """The model keeps angles, so these are the parts of -x ⊕ y."""
+        c, (radius, gain, across2) = self._c(x), split_step(x, y)
+        gap = edge_gap(self._square(x))
+        return radius, gap * gain - c * (gain**2 + across2) * radius, gap * safe_sqrt(across2)
+
+    def _sinh2(self, x: Array) -> Array:
+        square = dot(x, x, ROW)
+        return square * (2 / edge_gap(self._c(x) * square)) ** 2
 
     def _to_hyperboloid(self, x: Array) -> tuple[Array, Array]:
         gap = edge_gap(self._square(x))

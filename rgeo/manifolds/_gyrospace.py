@@ -12,11 +12,19 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics import series
 from rgeo._numerics.arguments import is_traced, require
 from rgeo._numerics.dtypes import epsilon, widen
-from rgeo._numerics.guards import asinh_sqrt, direction, safe_reciprocal, shorten
+from rgeo._numerics.guards import (
+    asinh_sqrt,
+    direction,
+    rescaling,
+    safe_reciprocal,
+    safe_rsqrt,
+    safe_sqrt,
+    shorten,
+)
 from rgeo._numerics.sharding import partitioned
 from rgeo._numerics.sums import ROW, combine, dot, row_sums
 from rgeo.manifolds._midpoint import einstein_midpoint
-from rgeo.manifolds._shapes import as_inexact, rounded
+from rgeo.manifolds._shapes import as_inexact, rounded, scalar
 from rgeo.manifolds._weights import checked_weights
 from rgeo.manifolds.base import Manifold, Shape
 
@@ -67,7 +75,6 @@ class Gyrospace(Manifold):
         return series.asinh_over(z)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        """Points in uniform directions, about 1 from the origin, or 1/√|c| if that is less."""
         origin = self.origin(shape, dtype)
         spread = jax.lax.rsqrt(shape[-1] * jnp.maximum(1, jnp.abs(self._c(origin))))
         return self.exp(origin, spread * self.random_tangent(key, origin))
@@ -89,37 +96,138 @@ class Gyrospace(Manifold):
         return 4 * half2 * self._asinh_over(self._c(half2) * half2, cosh2) ** 2
 
     def exp_origin(self, u: Array) -> Array:
-        """`exp` at the origin."""
+        """`exp` at the origin, which takes a Euclidean layer's output into the space.
+
+        Args:
+            u: Tangent vectors at the origin, of shape `(..., d)`. On `Lorentz` the first entry is
+                0.
+
+        Returns:
+            Points, of shape `(..., d)`.
+
+        Examples:
+            >>> point = rgeo.PoincareBall().exp_origin((1, 0))
+            >>> print(jax.device_get(point).round(2))
+            [0.76 0.  ]
+        """
         return self.exp(self.origin(u.shape[-1:], u.dtype), u)
 
     def log_origin(self, x: Array) -> Array:
-        """`log` at the origin."""
+        """`log` at the origin: the inverse of `exp_origin`.
+
+        Args:
+            x: Points, of shape `(..., d)`.
+
+        Returns:
+            Tangent vectors at the origin, of shape `(..., d)`.
+
+        Examples:
+            >>> u = rgeo.PoincareBall().log_origin((0.5, 0))
+            >>> print(jax.device_get(u).round(2))
+            [0.55 0.  ]
+        """
         return self.log(self.origin(x.shape[-1:], x.dtype), x)
 
     def dist_origin(self, x: Array) -> Array:
-        """The distance from the origin."""
+        """The distance from the origin.
+
+        Args:
+            x: Points, of shape `(..., d)`.
+
+        Returns:
+            One number for each point, of shape `(...)`.
+
+        Examples:
+            >>> round(float(rgeo.PoincareBall().dist_origin((0.5, 0))), 3)
+            1.099
+        """
         return self.dist(self.origin(x.shape[-1:], x.dtype), x)
 
     def mobius_add(self, x: Array, y: Array) -> Array:
-        """x ⊕ y: `y`, moved by the translation that takes the origin to `x`."""
+        """x ⊕ y: `y`, moved by the translation that takes the origin to `x`.
+
+        Args:
+            x: Points, of shape `(..., d)`.
+            y: Points that broadcast against `x`.
+
+        Returns:
+            Points, of shape `(..., d)`.
+
+        Examples:
+            >>> point = rgeo.PoincareBall().mobius_add((0.5, 0), (0.5, 0))
+            >>> print(jax.device_get(point).round(2))
+            [0.8 0. ]
+
+        References:
+            Ungar, "A Gyrovector Space Approach to Hyperbolic Geometry" (2009).
+        """
         raise NotImplementedError
 
     def gyration(self, x: Array, y: Array, z: Array) -> Array:
         """gyr[x, y] z: the rotation for which x ⊕ (y ⊕ z) = (x ⊕ y) ⊕ gyr[x, y] z.
 
-        `z` is a point, or a tangent vector at the origin.
+        Args:
+            x: Points, of shape `(..., d)`.
+            y: Points that broadcast against `x`.
+            z: Points, or tangent vectors at the origin, that broadcast likewise.
+
+        Returns:
+            `z` turned about the origin, of shape `(..., d)`.
+
+        Examples:
+            >>> point = rgeo.PoincareBall().gyration((0.5, 0), (0, 0.5), (0.17, 0))
+            >>> print(jax.device_get(point).round(2))
+            [ 0.15 -0.08]
+
+        References:
+            Ungar, "A Gyrovector Space Approach to Hyperbolic Geometry" (2009).
         """
         raise NotImplementedError
 
     def mobius_scale(self, x: ArrayLike, factor: ArrayLike) -> Array:
-        """Multiplies the distance from the origin by `factor`: a number, or one per point."""
+        """Multiplies the distance from the origin by `factor`.
+
+        Args:
+            x: Points, of shape `(..., d)`.
+            factor: A number, or one for each point. A negative one passes through the origin.
+
+        Returns:
+            Points, of shape `(..., d)`.
+
+        Examples:
+            >>> point = rgeo.PoincareBall().mobius_scale((0.5, 0), 2)
+            >>> print(jax.device_get(point).round(2))
+            [0.8 0. ]
+
+        References:
+            Ungar, "A Gyrovector Space Approach to Hyperbolic Geometry" (2009).
+        """
         x = as_inexact(x)
         u, factor = self.log_origin(widen(x)), jnp.asarray(factor, widen(x).dtype)[..., None]
         factor, u = (lax.broadcast_to_rank(a, max(factor.ndim, u.ndim)) for a in (factor, u))
         return rounded(self, self.exp_origin(combine((factor, u))), x.dtype)
 
     def mobius_matvec(self, x: ArrayLike, matrix: ArrayLike) -> Array:
-        """Applies an m by n matrix to points of dimension n, in the origin's tangent space."""
+        """Applies a matrix to points, in the origin's tangent space.
+
+        Args:
+            x: Points of dimension n, of shape `(..., n)`, or `(..., n + 1)` on `Lorentz`.
+            matrix: An array of shape `(..., m, n)`.
+
+        Returns:
+            Points of dimension m.
+
+        Raises:
+            ValueError: If the matrix does not have n columns.
+
+        Examples:
+            >>> point = rgeo.PoincareBall().mobius_matvec((0.5, 0), [[2, 0]])
+            >>> print(jax.device_get(point).round(2))
+            [0.8]
+
+        References:
+            Ganea, Bécigneul and Hofmann, "Hyperbolic Neural Networks" (2018).
+        """
         x = as_inexact(x)
         u, matrix = self.log_origin(widen(x)), jnp.asarray(matrix, widen(x).dtype)
         size = self._to_hyperboloid(u)[1].shape[-1]
@@ -136,7 +244,23 @@ class Gyrospace(Manifold):
     def hyperplane_dist(self, x: Array, point: Array, normal: Array) -> Array:
         """The signed distance from `x` to a hyperplane, positive on the side of `normal`.
 
-        The hyperplane passes through `point`, at right angles to the tangent vector `normal`.
+        All three arguments broadcast. `x[:, None]` against a row of hyperplanes gives a
+        classifier's logits, and takes matrix products.
+
+        Args:
+            x: Points, of shape `(..., d)`.
+            point: A point on each hyperplane.
+            normal: A tangent vector at `point`, at right angles to the hyperplane, of any length.
+
+        Returns:
+            One number for each point, of shape `(...)`.
+
+        Examples:
+            >>> round(float(rgeo.PoincareBall().hyperplane_dist((-0.5, 0), (0, 0), (1, 0))), 3)
+            -1.099
+
+        References:
+            Ganea, Bécigneul and Hofmann, "Hyperbolic Neural Networks" (2018).
         """
         normal = direction(normal, ROW)
         along = self.inner(point, self._chord(point, x), normal)
@@ -147,18 +271,130 @@ class Gyrospace(Manifold):
         square = self._c(sinh) * sinh**2
         return sinh * self._asinh_over(square, jnp.maximum(1 + square, epsilon(sinh)))
 
+    def cone_angle(self, x: Array, y: Array) -> Array:
+        """The angle at `x` between the ray that leads away from the origin and the way to `y`.
+
+        `y` is in the entailment cone of `x` if this is at most `cone_aperture(x)`. The angle is 0
+        if `y` is `x`, and if `x` is the origin, whose cone holds everything. It has a kink
+        there and on the cone's axis, where its gradient is finite.
+
+        Args:
+            x: The cones' tips, of shape `(..., d)`.
+            y: Points that broadcast against `x`.
+
+        Returns:
+            Angles from 0 to π, of shape `(...)`.
+
+        Examples:
+            >>> angles = rgeo.PoincareBall().cone_angle((0.5, 0), [(0.9, 0), (0.1, 0)])
+            >>> print(jax.device_get(angles).round(2))
+            [0.   3.14]
+
+        References:
+            Ganea, Bécigneul and Hofmann, "Hyperbolic Entailment Cones for Learning Hierarchical
+            Embeddings" (2018). Desai and others, "Hyperbolic Image-Text Representations" (2023).
+        """
+        radius, outward, across = self._heading(x, y)
+        size = lax.stop_gradient(jnp.abs(outward) + across)
+        undefined = (radius == 0) | (size == 0)
+        # At unit size, the derivative's sum of squares can neither overflow nor vanish.
+        unit = jnp.where(undefined, 0, 1 / size)
+        return jnp.arctan2(across * unit, outward * unit + undefined)
+
+    def cone_aperture(self, x: ArrayLike, k: ArrayLike = 0.1) -> Array:
+        """The half-aperture of the entailment cone at `x`: asin(2k / sinh(√c r)) at distance r.
+
+        Cones narrow with the distance from the origin. Near it, where that sine would pass 1, they
+        are half-spaces.
+
+        Args:
+            x: The cones' tips, of shape `(..., d)`.
+            k: A number above 0, which sets how wide all cones are.
+
+        Returns:
+            Angles from 0 to π/2, of shape `(...)`.
+
+        Raises:
+            ValueError: If `k` is not one number above 0, or the curvature is not negative. Where
+                a curvature of 0 or more is traced, the result is π/2.
+
+        Examples:
+            >>> angles = rgeo.PoincareBall().cone_aperture([(0, 0), (0.5, 0)])
+            >>> print(jax.device_get(angles).round(2))
+            [1.57 0.15]
+
+        References:
+            As for `cone_angle`. Both papers call `k` K.
+        """
+        x = as_inexact(x)
+        require("k", k, lambda k: (k > 0) & (k.size == 1), "one finite number above 0")
+        self._require_model(widen(x), "ball")
+        return self._cone_aperture(x, k)
+
+    def _cone_aperture(self, x: Array, k: ArrayLike) -> Array:
+        opposite = 2 * scalar(k, x)
+        return jnp.arctan2(opposite, safe_sqrt(self._c(x) * self._sinh2(x) - opposite**2))
+
+    def _sinh2(self, x: Array) -> Array:
+        """The squared length of the coordinates `sinh`."""
+        return row_sums(self._to_hyperboloid(x)[1] ** 2)[0]
+
+    def _heading(self, x: Array, y: Array) -> tuple[Array, Array, Array]:
+        """A number that is 0 at the origin, and the way to `y` along `x`'s ray and across it."""
+        c = self._c(x)
+        radius, gain, across2 = split_step(self._to_hyperboloid(x)[1], self._to_hyperboloid(y)[1])
+        reach = radius + gain
+        cosh_x, cosh_y = jnp.sqrt(1 + c * radius**2), jnp.sqrt(1 + c * (reach**2 + across2))
+        # The difference of these two cancels on x's side of the origin. That of their squares is
+        # known in terms of the step.
+        ahead, behind = cosh_x * reach, cosh_y * radius
+        inverse = 1 / jnp.where(reach > 0, ahead + behind, 1)
+        sharp = gain * inverse * (radius + reach) - c * radius * inverse * across2 * radius
+        return radius, jnp.where(reach > 0, sharp, ahead - behind), safe_sqrt(across2)
+
     def midpoint(self, points: ArrayLike, weights: ArrayLike | None = None) -> Array:
         """The Einstein midpoint over the last batch axis: a weighted mean in closed form.
 
         Args:
             points: An array of shape `(..., n, d)`.
             weights: Numbers that are 0 or more, of shape `(..., n)`. The default is equal.
+
+        Returns:
+            One point for each set, of shape `(..., d)`.
+
+        Raises:
+            ValueError: If the weights have another shape, are negative, or are all 0. Under `jit`,
+                a set whose weights are all 0 gives NaN.
+
+        Examples:
+            >>> point = rgeo.PoincareBall().midpoint([(0, 0), (0.8, 0)])
+            >>> print(jax.device_get(point).round(2))
+            [0.5 0. ]
+
+        References:
+            Ungar, "A Gyrovector Space Approach to Hyperbolic Geometry" (2009).
         """
         points = as_inexact(points)
         return _midpoint(self, points, checked_weights(self, points, weights))
 
     def to_model(self, x: ArrayLike, model: Model) -> Array:
-        """The same points in the "ball", "lorentz" or "klein" model of the same curvature."""
+        """The same points in another model of the same curvature.
+
+        Args:
+            x: Points, of shape `(..., d)`.
+            model: "ball" (Poincaré), "lorentz" or "klein".
+
+        Returns:
+            Coordinates in float32 or wider. The Lorentz model has one more than the others.
+
+        Raises:
+            ValueError: If the model is unknown, or the curvature is not negative.
+
+        Examples:
+            >>> point = rgeo.PoincareBall().to_model((0.5, 0), "klein")
+            >>> print(jax.device_get(point).round(2))
+            [0.8 0. ]
+        """
         x = widen(as_inexact(x))
         self.validate(x.shape, x.dtype)
         self._require_model(x, model)
@@ -169,7 +405,23 @@ class Gyrospace(Manifold):
         return shorten(sinh / (cosh if model == "klein" else 1 + cosh), inside)
 
     def from_model(self, x: ArrayLike, model: Model) -> Array:
-        """The inverse of `to_model`."""
+        """The inverse of `to_model`.
+
+        Args:
+            x: Coordinates in that model, along the last axis.
+            model: "ball" (Poincaré), "lorentz" or "klein".
+
+        Returns:
+            Points of this manifold, in float32 or wider.
+
+        Raises:
+            ValueError: If the model is unknown, or the curvature is not negative.
+
+        Examples:
+            >>> point = rgeo.PoincareBall().from_model((0.8, 0), "klein")
+            >>> print(jax.device_get(point).round(2))
+            [0.5 0. ]
+        """
         x = widen(as_inexact(x))
         self._require_model(x, model)
         sinh = x[..., 1:] if model == "lorentz" else x
@@ -197,6 +449,16 @@ def edge_gap(square: Array) -> Array:
     gap, rounding = 1 - square, epsilon(square)
     edge = jnp.where(gap >= -MARGIN * rounding, rounding / 2, jnp.nan)
     return jnp.where(gap > rounding / 2, gap, edge)
+
+
+def split_step(x: Array, y: Array) -> tuple[Array, Array, Array]:
+    """|x|, the part of y - x along `x`, and the squared length of the rest."""
+    step, scale = y - x, rescaling(x, ROW)
+    ray = combine((scale, x))
+    square, along = row_sums(ray * ray, ray * step)
+    inverse = safe_rsqrt(square)
+    rest = step - combine((along * inverse * inverse, ray))
+    return square * inverse / scale, along * inverse, row_sums(rest * rest)[0]
 
 
 def gyrate(c: Array, cosine: Array, x: Array, chord: Array, u: Array, square: Array) -> Array:

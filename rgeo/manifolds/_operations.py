@@ -117,6 +117,8 @@ GYROSPACE_OPERATIONS = _table(
     Operation("mobius_add", (POINT, POINT), POINT),
     Operation("gyration", (POINT, POINT, VECTOR), VECTOR),
     Operation("hyperplane_dist", (POINT, POINT, VECTOR), LENGTH),
+    Operation("cone_angle", (POINT, POINT), LENGTH),
+    Operation("_cone_aperture", (POINT, SCALAR), LENGTH),
 )
 # These take a shape and a dtype, and make points.
 CONSTRUCTORS = ("random", "origin")

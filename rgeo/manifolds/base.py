@@ -36,12 +36,28 @@ def missing(advice: str = "") -> Callable[[Function], Function]:
 class Manifold(Value):
     """A Riemannian manifold: a pytree of pure functions on plain arrays.
 
-    Trailing axes are one point, leading axes are a batch, and every method broadcasts.
-    `x` and `y` are points. `u` and `v` are tangent vectors, shaped like the point. An
-    operation that a manifold lacks raises `NotImplementedError`.
+    Trailing axes are one point, leading axes are a batch, and every method broadcasts. Shapes are
+    written `(..., *point)`, where `point` is one point's shape, such as `(d,)` on a sphere. `x` and
+    `y` are points. `u` and `v` are tangent vectors: velocities of a point that stays on the
+    manifold, shaped like it. The metric measures their lengths, and a geodesic is a path that is
+    locally shortest in it. An array that cannot hold points raises `ValueError`, and an operation
+    that a manifold lacks raises `NotImplementedError`.
 
-    A subclass that inherits its metric from the space around it needs `point_axes`,
-    `project` and `project_tangent`. One with its own metric adds `inner` and `gradient`.
+    A subclass that inherits its metric from the space around it needs `point_axes`, `project` and
+    `project_tangent`. One with its own metric adds `inner` and `gradient`.
+
+    Examples:
+        >>> class Balanced(rgeo.Manifold):  # Vectors whose entries sum to 0.
+        ...     def project(self, x):
+        ...         return x - x.mean(-1, keepdims=True)
+        ...
+        ...     def project_tangent(self, x, u):
+        ...         return self.project(u)
+        >>> Balanced().retract((1, -1), (2, 0))
+        Array([ 2., -2.], dtype=float32)
+
+    References:
+        Boumal, "An Introduction to Optimization on Smooth Manifolds" (2023).
     """
 
     allows_complex: ClassVar[bool] = False
@@ -54,11 +70,30 @@ class Manifold(Value):
 
     @property
     def point_axes(self) -> Axes:
-        """The axes that make up one point."""
+        """The axes that make up one point.
+
+        Returns:
+            Their numbers. Negative ones count from the end.
+
+        Examples:
+            >>> rgeo.Stiefel().point_axes
+            (-2, -1)
+        """
         return (-1,)
 
     def validate(self, shape: Shape, dtype: DTypeLike) -> None:
-        """Raises `ValueError` unless an array of this shape and dtype can hold points."""
+        """Checks that an array of this shape and dtype can hold points.
+
+        Args:
+            shape: The whole array's shape, batch axes included.
+            dtype: The array's dtype.
+
+        Raises:
+            ValueError: If it cannot.
+
+        Examples:
+            >>> rgeo.Sphere().validate((10, 3), "float32")
+        """
         name = self._name
         rank = max((axis + 1 if axis >= 0 else -axis for axis in self.point_axes), default=0)
         if len(shape) < rank:
@@ -101,54 +136,199 @@ class Manifold(Value):
 
     @missing()
     def project(self, x: Array) -> Array:
-        """The point of the manifold nearest to the array `x`."""
+        """The point of the manifold nearest to the array `x`.
+
+        Args:
+            x: Any array of shape `(..., *point)`.
+
+        Returns:
+            Points, of shape `(..., *point)`.
+
+        Examples:
+            >>> print(jax.device_get(rgeo.Sphere().project((3, 4))).round(2))
+            [0.6 0.8]
+        """
         raise NotImplementedError
 
     def residual(self, x: Array) -> Array:
-        """How far each point is off, relative to its size; infinite if it is not finite."""
+        """How far each point is off the manifold, relative to its size.
+
+        It is infinite for a point that is not finite. On an open set such as a ball, it is 0 inside
+        and 1 or more from the edge on.
+
+        Args:
+            x: Any array of shape `(..., *point)`.
+
+        Returns:
+            One number for each point, of shape `(...)`.
+
+        Examples:
+            >>> float(rgeo.Sphere().residual((1, 0)))
+            0.0
+        """
         nearest, axes = self.project(x), self.point_axes
         size = jnp.maximum(length(x, axes), length(nearest, axes))
         return as_residual(x, length(x - nearest, axes) / jnp.where(size > 0, size, 1), axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        """Random points, uniform on a compact manifold. `shape` is the whole array's."""
+        """Random points, which are uniform on a compact manifold.
+
+        In the hyperbolic and stereographic models they are about 1 from the origin, or one radius
+        of curvature if that is less.
+
+        Args:
+            key: A random key.
+            shape: The whole array's shape, batch axes included.
+            dtype: The result's dtype. The default is JAX's default float, or complex where the
+                manifold needs it.
+
+        Returns:
+            Points, of shape `shape`.
+
+        Raises:
+            ValueError: If this shape and dtype cannot hold points.
+
+        Examples:
+            >>> rgeo.Sphere().random(jax.random.key(0), (5, 3)).shape
+            (5, 3)
+        """
         return self.project(jax.random.normal(key, shape, dtype))
 
     @missing()
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        """The manifold's base point, repeated to fill `shape`."""
+        """The manifold's base point, repeated to fill `shape`.
+
+        Args:
+            shape: The whole array's shape, batch axes included.
+            dtype: The result's dtype. The default is JAX's default float, or complex where the
+                manifold needs it.
+
+        Returns:
+            Points, of shape `shape`.
+
+        Raises:
+            ValueError: If this shape and dtype cannot hold points.
+            NotImplementedError: If the manifold has no base point.
+
+        Examples:
+            >>> rgeo.Lorentz().origin((3,))
+            Array([1., 0., 0.], dtype=float32)
+        """
         raise NotImplementedError
 
     # Tangent vectors
 
     @missing()
     def project_tangent(self, x: Array, u: Array) -> Array:
-        """The part of the array `u` that is tangent at `x`."""
+        """The part of the array `u` that is tangent at `x`.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            u: Any array that broadcasts against `x`.
+
+        Returns:
+            Tangent vectors at `x`, of shape `(..., *point)`.
+
+        Examples:
+            >>> rgeo.Sphere().project_tangent((1, 0), (2, 3))
+            Array([0., 3.], dtype=float32)
+        """
         raise NotImplementedError
 
     def random_tangent(self, key: Array, x: Array) -> Array:
-        """A tangent vector that is standard normal in the metric at `x`."""
+        """A tangent vector that is standard normal in the metric at `x`.
+
+        Args:
+            key: A random key.
+            x: Points, of shape `(..., *point)`.
+
+        Returns:
+            Tangent vectors at `x`, of shape `(..., *point)`.
+
+        Raises:
+            NotImplementedError: If a subclass defines `inner` but not `from_frame`.
+
+        Examples:
+            >>> float(abs(rgeo.Sphere().random_tangent(jax.random.key(0), (1, 0))[0]))
+            0.0
+        """
         if defines(self, "inner") and not defines(self, "from_frame"):
             raise lacks(self, "random_tangent", "It needs an orthonormal from_frame.")
         return self.from_frame(x, self.carry(x, standard_normal(key, x)))
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
-        """The metric at `x`: one number per point."""
+        """The metric: the inner product of two tangent vectors at `x`.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            u: Tangent vectors at `x`, shaped like points.
+            v: More tangent vectors at `x`.
+
+        Returns:
+            One number for each point, of shape `(...)`.
+
+        Examples:
+            >>> float(rgeo.PoincareBall().inner((0, 0), (1, 0), (1, 0)))
+            4.0
+        """
         return dot(u, v, self.point_axes)
 
     def norm(self, x: Array, u: Array) -> Array:
-        """The length of `u` in the metric at `x`, with gradient 0 at `u = 0`."""
+        """The length of `u` in the metric at `x`, with gradient 0 at `u = 0`.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            u: Tangent vectors at `x`, shaped like points.
+
+        Returns:
+            One number for each point, of shape `(...)`.
+
+        Examples:
+            >>> float(rgeo.PoincareBall().norm((0, 0), (3, 4)))
+            10.0
+        """
         scale = rescaling(u, self._axes(u.shape))
         return safe_sqrt(self.inner(x, u * scale, u * scale)) / scale.squeeze(self._axes(u.shape))
 
     def gradient(self, x: Array, egrad: Array) -> Array:
-        """The Riemannian gradient, from the Euclidean one."""
+        """The Riemannian gradient: the tangent vector along which a function rises fastest.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            egrad: A function's Euclidean gradient at `x`, shaped like points. For complex points,
+                it is the conjugate of what `jax.grad` gives.
+
+        Returns:
+            Tangent vectors at `x`, of shape `(..., *point)`.
+
+        Raises:
+            NotImplementedError: If a subclass defines `inner` but not this.
+
+        Examples:
+            >>> rgeo.PoincareBall().gradient((0, 0), (4, 8))
+            Array([1., 2.], dtype=float32)
+        """
         if defines(self, "inner"):
             raise lacks(self, "gradient", "A manifold that defines inner must define it too.")
         return self.project_tangent(x, egrad)
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
-        """The Riemannian Hessian on `u`, from the Euclidean gradient and Hessian on `u`."""
+        """The Riemannian Hessian on `u`: how the Riemannian gradient changes along it.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            egrad: A function's Euclidean gradient at `x`, shaped like points. For complex points,
+                it is the conjugate of what `jax.grad` gives.
+            ehvp: The derivative of `egrad` along `u`, shaped like points.
+            u: Tangent vectors at `x`, shaped like points.
+
+        Returns:
+            Tangent vectors at `x`, of shape `(..., *point)`.
+
+        Examples:
+            >>> rgeo.PoincareBall().hessian((0, 0), (0, 0), (4, 8), (1, 0))
+            Array([1., 2.], dtype=float32)
+        """
         x, egrad, ehvp, u = jnp.broadcast_arrays(x, egrad, ehvp, u)
         v, change = jax.jvp(self.gradient, (x, egrad), (u, ehvp))
 
@@ -167,43 +347,164 @@ class Manifold(Value):
     # The fast pair
 
     def retract(self, x: Array, u: Array) -> Array:
-        """Steps from `x` along `u`, agreeing with `exp` to first order at least."""
+        """Steps from `x` along `u` and stays on the manifold, as optimisers do.
+
+        It agrees with `exp` to first order at least, and usually costs less. A zero step returns
+        `x` bit for bit.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            u: Tangent vectors at `x`, shaped like points.
+
+        Returns:
+            Points, of shape `(..., *point)`.
+
+        Examples:
+            >>> print(jax.device_get(rgeo.Sphere().retract((1, 0), (0, 0.75))).round(2))
+            [0.8 0.6]
+        """
         return keep_if_zero(u, x, self.project(x + u), self.point_axes)
 
     def transport(self, x: Array, y: Array, u: Array) -> Array:
-        """Moves `u` from the tangent space at `x` to the one at `y`."""
+        """Moves `u` from the tangent space at `x` to the one at `y`, as optimisers do.
+
+        It is a cheap stand-in for `parallel_transport`, and may turn or shorten the vector.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            y: Points that broadcast against `x`.
+            u: Tangent vectors at `x`, shaped like points.
+
+        Returns:
+            Tangent vectors at `y`, of shape `(..., *point)`.
+
+        Examples:
+            >>> rgeo.PoincareBall().transport((0, 0), (0.5, 0), (0, 4))
+            Array([0., 3.], dtype=float32)
+        """
         return self.from_frame(y, self.carry(y, self.to_frame(x, u)))
 
     # The exact operations
 
     @missing("retract approximates it.")
     def exp(self, x: Array, u: Array) -> Array:
-        """Where the geodesic from `x` with velocity `u` is at time 1."""
+        """The exponential map: where the geodesic from `x` with velocity `u` is at time 1.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            u: Tangent vectors at `x`, shaped like points.
+
+        Returns:
+            Points, of shape `(..., *point)`.
+
+        Raises:
+            NotImplementedError: If the manifold has no formula for it.
+
+        Examples:
+            >>> rgeo.Euclidean().exp((1, 2), (3, 4))
+            Array([4., 6.], dtype=float32)
+        """
         raise NotImplementedError
 
     @missing()
     def log(self, x: Array, y: Array) -> Array:
-        """The velocity of a shortest geodesic that goes from `x` to `y` in time 1."""
+        """The inverse of `exp`: the velocity of a shortest geodesic from `x` to `y` in time 1.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            y: Points that broadcast against `x`.
+
+        Returns:
+            Tangent vectors at `x`, of shape `(..., *point)`.
+
+        Raises:
+            NotImplementedError: If the manifold has no formula for it.
+
+        Examples:
+            >>> rgeo.Euclidean().log((1, 2), (4, 6))
+            Array([3., 4.], dtype=float32)
+        """
         raise NotImplementedError
 
     @missing("transport approximates it.")
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
-        """Moves `u` along the geodesic from `x` to `y` without turning or stretching it."""
+        """Moves `u` along the geodesic from `x` to `y` without turning or stretching it.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            y: Points that broadcast against `x`.
+            u: Tangent vectors at `x`, shaped like points.
+
+        Returns:
+            Tangent vectors at `y`, of shape `(..., *point)`.
+
+        Raises:
+            NotImplementedError: If the manifold has no formula for it.
+
+        Examples:
+            >>> rgeo.PoincareBall().parallel_transport((0, 0), (0.5, 0), (0, 4))
+            Array([0., 3.], dtype=float32)
+        """
         raise NotImplementedError
 
     def geodesic_flow(self, x: Array, u: Array) -> tuple[Array, Array]:
-        """`exp(x, u)`, and the geodesic's velocity there."""
+        """`exp(x, u)`, and the geodesic's velocity there.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            u: Tangent vectors at `x`, shaped like points.
+
+        Returns:
+            The end points and the tangent vectors there, both of shape `(..., *point)`.
+
+        Raises:
+            NotImplementedError: If the manifold has no `exp`.
+
+        Examples:
+            >>> [a.tolist() for a in rgeo.Euclidean().geodesic_flow((1, 2), (3, 4))]
+            [[4.0, 6.0], [3.0, 4.0]]
+        """
         y, v = jax.jvp(lambda u: self.exp(x, u), (u,), (u,))
         return y, self.project_tangent(y, v)
 
     def dist(self, x: Array, y: Array) -> Array:
-        """The geodesic distance, with gradient 0 at equal points."""
+        """The length of a shortest path between two points, with gradient 0 at equal ones.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            y: Points that broadcast against `x`.
+
+        Returns:
+            One number for each point, of shape `(...)`.
+
+        Raises:
+            NotImplementedError: If the manifold has no formula for it.
+
+        Examples:
+            >>> round(float(rgeo.Sphere().dist((1, 0), (0, 1))), 4)
+            1.5708
+        """
         if not (defines(self, "squared_dist") or defines(self, "log")):
             raise lacks(self, "dist")
         return safe_sqrt(self.squared_dist(x, y))
 
     def squared_dist(self, x: Array, y: Array) -> Array:
-        """The squared geodesic distance, which is smooth at equal points."""
+        """The square of `dist`, which is smooth at equal points.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            y: Points that broadcast against `x`.
+
+        Returns:
+            One number for each point, of shape `(...)`.
+
+        Raises:
+            NotImplementedError: If the manifold has no formula for it.
+
+        Examples:
+            >>> float(rgeo.Euclidean(ndim=1).squared_dist((0, 0), (3, 4)))
+            25.0
+        """
         if defines(self, "log"):
             u = self.log(x, y)
             return self.inner(x, u, u)
@@ -212,21 +513,76 @@ class Manifold(Value):
         raise lacks(self, "squared_dist")
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
-        """The update that moves `x` this fraction of the way to the origin; 0 if compact."""
+        """Weight decay: the update that moves `x` this fraction of the way to the origin.
+
+        It is 0 on a compact manifold.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            fraction: One number for all points.
+
+        Returns:
+            Tangent vectors for `retract`, shaped like `x`.
+
+        Raises:
+            NotImplementedError: If a subclass has neither its own, nor `log` and `origin`.
+
+        Examples:
+            >>> rgeo.Euclidean().decay_update((2, 4), 0.5)
+            Array([-1., -2.], dtype=float32)
+        """
         return fraction * self.log(x, self.origin(x.shape, x.dtype))
 
     # The frame: coordinates for tangent vectors
 
     def to_frame(self, x: Array, u: Array) -> Array:
-        """The coordinates in which a buffer holds `u`: orthonormal ones, if it is defined."""
+        """The coordinates in which an optimiser's buffer holds `u`.
+
+        The default is `u` itself. A manifold that defines its own makes them orthonormal.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            u: Tangent vectors at `x`, shaped like points.
+
+        Returns:
+            Coordinates, which on the built-in manifolds are shaped like points.
+
+        Examples:
+            >>> rgeo.PoincareBall().to_frame((0, 0), (1, 2))
+            Array([2., 4.], dtype=float32)
+        """
         return u
 
     def from_frame(self, x: Array, coordinates: Array) -> Array:
-        """The inverse of `to_frame`."""
+        """The inverse of `to_frame`.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            coordinates: What `to_frame` or `carry` gave at `x`.
+
+        Returns:
+            Tangent vectors at `x`, of shape `(..., *point)`.
+
+        Examples:
+            >>> rgeo.PoincareBall().from_frame((0, 0), (2, 4))
+            Array([1., 2.], dtype=float32)
+        """
         return coordinates
 
     def carry(self, x: Array, coordinates: Array) -> Array:
-        """Makes coordinates that were taken at some earlier point valid at `x`."""
+        """Makes coordinates that were taken at some earlier point valid at `x`.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            coordinates: What `to_frame` gave at any point.
+
+        Returns:
+            Coordinates of the same shape.
+
+        Examples:
+            >>> rgeo.Sphere().carry((1, 0), (2, 3))
+            Array([0., 3.], dtype=float32)
+        """
         return self.project_tangent(x, coordinates)
 
 

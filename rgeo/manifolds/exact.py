@@ -17,6 +17,12 @@ class Exact(Wrapper):
     An optimiser with a momentum buffer then stores the previous point too, and needs a
     manifold that has `parallel_transport`.
 
+    Args:
+        manifold: A manifold that has `exp`.
+
+    Raises:
+        ValueError: If `manifold` is not a manifold.
+
     Examples:
         >>> y = rgeo.Exact(rgeo.Sphere()).retract((1, 0), (0, jnp.pi))
         >>> round(float(y[0]), 6)

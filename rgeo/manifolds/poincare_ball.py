@@ -23,10 +23,16 @@ class PoincareBall(Conformal):
     Args:
         c: The curvature is -c, with c > 0.
 
+    Raises:
+        ValueError: If `c` is not a finite number above 0.
+
     Examples:
         >>> ball = rgeo.PoincareBall(c=0.1)
         >>> round(float(ball.dist((0, 0), (3, 0))), 3)
         11.501
+
+    References:
+        Nickel and Kiela, "Poincaré Embeddings for Learning Hierarchical Representations" (2017).
     """
 
     c: ArrayLike = 1.0

@@ -22,11 +22,17 @@ class Product(Packed):
     Args:
         *factors: Pairs of a manifold and the shape of its part of one point.
 
+    Raises:
+        ValueError: If a shape does not fit its manifold, or real and complex factors are mixed.
+
     Examples:
         >>> product = rgeo.Product((rgeo.Sphere(), 2), (rgeo.SPD(), (2, 2)))
         >>> x = product.pack(jnp.array([1.0, 0.0]), jnp.eye(2))
         >>> x.shape, [part.shape for part in product.unpack(x)]
         ((6,), [(2,), (2, 2)])
+
+    References:
+        Gu, Sala, Gunel and Ré, "Learning Mixed-Curvature Representations in Product Spaces" (2019).
     """
 
     manifolds: tuple[Manifold, ...]
@@ -58,7 +64,22 @@ class Product(Packed):
         return f"Product({', '.join(map(repr, pairs))})"
 
     def pack(self, *parts: ArrayLike) -> Array:
-        """Joins one array for each factor. Their batch axes broadcast."""
+        """Joins the factors' points, or their tangent vectors, into the product's.
+
+        Args:
+            *parts: One array for each factor, of shape `(..., *shape)`. Their batch axes broadcast.
+
+        Returns:
+            An array of shape `(..., size)`, where `size` counts the entries of all factors.
+
+        Raises:
+            ValueError: If the parts do not match the factors in number or shape.
+
+        Examples:
+            >>> product = rgeo.Product((rgeo.Sphere(), 2), (rgeo.Positive(), 1))
+            >>> product.pack([1.0, 0.0], [5.0]).tolist()
+            [1.0, 0.0, 5.0]
+        """
         arrays = [jnp.asarray(part) for part in parts]
         pairs = list(zip(arrays, self.shapes, strict=False))
         if len(arrays) != len(self.shapes) or any(
@@ -73,7 +94,22 @@ class Product(Packed):
         return jnp.concatenate(rows, -1)
 
     def unpack(self, x: ArrayLike) -> tuple[Array, ...]:
-        """The inverse of `pack`."""
+        """The inverse of `pack`.
+
+        Args:
+            x: Points or tangent vectors of the product, of shape `(..., size)`.
+
+        Returns:
+            One array for each factor, of shape `(..., *shape)`.
+
+        Raises:
+            ValueError: If the last axis has another size.
+
+        Examples:
+            >>> product = rgeo.Product((rgeo.Sphere(), 2), (rgeo.Positive(), 1))
+            >>> [part.tolist() for part in product.unpack([1.0, 0.0, 5.0])]
+            [[1.0, 0.0], [5.0]]
+        """
         x = jnp.asarray(x)
         return tuple(part.reshape(x.shape[:-1] + part.shape[1:]) for part in self._parts(x))
 

@@ -16,6 +16,13 @@ class Reshaped(Packed):
     One point is the fewest trailing axes that hold `shape`'s number of entries. If `shape`
     has a -1, the whole array is one point.
 
+    Args:
+        manifold: Any manifold.
+        shape: The shape in which it sees one point. One size may be -1, as in `reshape`.
+
+    Raises:
+        ValueError: If `shape` is not made of positive integers and at most one -1.
+
     Examples:
         >>> filters = rgeo.Reshaped(rgeo.Stiefel(), (-1, 8))
         >>> kernel = filters.random(jax.random.key(0), (3, 3, 2, 8))

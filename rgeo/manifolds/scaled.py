@@ -17,6 +17,13 @@ from rgeo.manifolds.base import Manifold, require_manifold
 class Scaled(Wrapper):
     """`manifold`, with the same points and geodesics, and distances times `scale`.
 
+    Args:
+        manifold: Any manifold.
+        scale: One number above 0, which may be learned.
+
+    Raises:
+        ValueError: If `scale` is not a finite number above 0.
+
     Examples:
         >>> float(rgeo.Scaled(rgeo.Euclidean(ndim=1), 2.0).dist((0, 0), (3, 4)))
         10.0

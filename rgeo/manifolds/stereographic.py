@@ -23,16 +23,22 @@ from rgeo.manifolds.poincare_ball import PoincareBall
 class Stereographic(Conformal):
     """Vectors under the metric (2 / (1 + k|x|²))² times the Euclidean one.
 
-    It is `PoincareBall(-k)` for k < 0, flat space with doubled distances for k = 0, and a
-    projected sphere for k > 0. Everything is smooth in k through 0. Bachmann, Bécigneul
-    and Ganea, "Constant Curvature Graph Convolutional Networks" (2020).
+    It is `PoincareBall(-k)` for k < 0, flat space with doubled distances for k = 0, and a projected
+    sphere for k > 0. Everything is smooth in k through 0. `retract` is the ball's for k ≤ 0. On the
+    sphere it is `exp`, which can cross the pole.
 
     Args:
         k: The curvature.
 
+    Raises:
+        ValueError: If `k` is not finite.
+
     Examples:
         >>> float(rgeo.Stereographic(k=0.0).dist((0, 0), (3, 4)))
         10.0
+
+    References:
+        Bachmann, Bécigneul and Ganea, "Constant Curvature Graph Convolutional Networks" (2020).
     """
 
     k: ArrayLike = -1.0
@@ -43,7 +49,6 @@ class Stereographic(Conformal):
         require("k", self.k, jnp.isfinite, "a finite number")
 
     def retract(self, x: Array, u: Array) -> Array:
-        """As in the ball for k ≤ 0. On the sphere it is `exp`, which can cross the pole."""
         return jnp.where(self._c(x) < 0, self.exp(x, u), super().retract(x, u))
 
     def decay_update(self, x: Array, fraction: Array) -> Array:

@@ -29,6 +29,10 @@ def check_manifold(
         dtype: float32, float64 or a complex dtype. The default is JAX's default float.
         seed: Chooses the points.
 
+    Raises:
+        AssertionError: If a check fails. It lists each one, with its error.
+        ValueError: If `dtype` is half precision, or float64 without `jax_enable_x64`.
+
     Examples:
         >>> rgeo.testing.check_manifold(rgeo.Sphere(), (3,))
     """

@@ -93,6 +93,51 @@ def test_the_float32_midpoint_of_far_points_is_halfway(m):
     np.testing.assert_allclose(m.dist_origin(m.midpoint(points)), 10.5, atol=1e-2)
 
 
+def ganea_angle(x, y):
+    xy, xx, yy = (C * (a * b).sum(-1) for a, b in ((x, y), (x, x), (y, y)))
+    below = xx * (xx + yy - 2 * xy) * (1 + xx * yy - 2 * xy)
+    return np.arccos((xy * (1 + xx) - xx * (1 + yy)) / np.sqrt(below))
+
+
+@each("m", MODELS, ["ball", "lorentz"])
+def test_cones_match_the_balls_formulas_in_every_model(m, x64):
+    tips, others = (
+        0.6 * np.tanh(normal((2, 20, 3), dtype="float64")) * np.geomspace(0.05, 1, 20)[:, None]
+    )
+    x, y = m.from_model(np.stack([tips, others]), "ball")
+    np.testing.assert_allclose(m.cone_angle(x, y), ganea_angle(tips, others), atol=1e-12)
+    sine = 0.15 * (1 - size(tips) ** 2) / size(tips)
+    np.testing.assert_allclose(m.cone_aperture(x, 0.15), np.arcsin(sine.clip(max=1))[:, 0], 1e-12)
+    with pytest.raises(ValueError, match="k must be"):
+        m.cone_aperture(x, 0)
+
+
+@each("m", MODELS, ["lorentz"])
+def test_cones_have_two_finite_derivatives_at_the_origin_at_equal_points_and_on_the_axis(m):
+    # At the origin, equal, both, outwards, inwards, to the origin, and through it.
+    lengths = np.float32([[0, 0.5, 0, 0.5, 0.5, 0.5, 0.5], [0.5, 0.5, 0, 0.9, 0.2, 0, -0.5]])
+    x, y = m.from_model(lengths[..., None, None] * np.float32([[1, 0], [0.6, 0.8]]), "ball")
+
+    def total(args):
+        m, x, y = args
+        return jnp.sum(m.cone_angle(x, y) + m.cone_aperture(x))
+
+    found = jax.jit(lambda args: jax.jvp(jax.grad(total), (args,), (args,)))((m, x, y))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found))
+    expected = np.outer([0, 0, 0, 0, np.pi, np.pi, np.pi], [1, 1])
+    np.testing.assert_allclose(m.cone_angle(x, y), expected, atol=1e-6)
+
+
+@each("m", MODELS, ["lorentz"])
+def test_the_float32_cone_angle_of_close_points_keeps_its_digits(m):
+    tips = X / size(X) * 0.99
+    with jax.enable_x64(True):
+        x, y = np.float32(m.from_model(np.stack([tips, tips + 1e-5 * Y]), "ball"))
+        wide = m.project(np.float64([x, y]))
+        expected = ganea_angle(*np.longdouble(m.to_model(wide, "ball")))
+    np.testing.assert_allclose(m.cone_angle(x, y), np.float64(expected), atol=1e-4)
+
+
 def test_mobius_addition_holds_for_positive_curvature(x64):
     np.testing.assert_allclose(rgeo.Stereographic(2.0).mobius_add(X, Y), add(X, Y, -2.0))
 
