@@ -70,13 +70,13 @@ def report(rounds: int, chosen: Callable[[str, str], bool] = lambda *_: True) ->
             ):
                 field = (_on_sets if on_sets else _on_rows)(name, model)
                 seconds = race(field, rounds)
-                rows.append([name, label, *_cells(field, seconds)])
+                rows.append([name, label, *cells(field, seconds)])
                 ratios += [] if on_sets else [np.median(seconds["rgeo"] / seconds["textbook"])]
     mean = f"{np.exp(np.mean(np.log(ratios or [np.nan]))):.2f}×"
     return table(HEADER, [*rows, ["geometric mean on rows", "", "", mean, "", "", "", ""]])
 
 
-def _cells(field: dict[str, Contender], seconds: dict[str, np.ndarray]) -> list[str]:
+def cells(field: dict[str, Contender], seconds: dict[str, np.ndarray]) -> list[str]:
     ours, plain = field["rgeo"], field["textbook"]
     return [
         f"{1e3 * np.median(seconds['rgeo']):.1f}",
@@ -88,7 +88,7 @@ def _cells(field: dict[str, Contender], seconds: dict[str, np.ndarray]) -> list[
     ]
 
 
-def _arrays(m: rgeo.Manifold, rows: int, width: int, seed: int = 0) -> dict[str, Any]:
+def sample_arrays(m: rgeo.Manifold, rows: int, width: int, seed: int = 0) -> dict[str, Any]:
     """Points about 1 from the origin, and vectors about that long at them and at the origin."""
     shape, rng = (rows, width + isinstance(m, rgeo.Lorentz)), np.random.default_rng(seed)
     origin = m.origin(shape, jnp.float32)
@@ -103,9 +103,9 @@ def _arrays(m: rgeo.Manifold, rows: int, width: int, seed: int = 0) -> dict[str,
 
 
 def _on_rows(name: str, model: Model) -> dict[str, Contender]:
-    (names, theirs), arrays = ROW_OPERATIONS[name], _arrays(model.ours, ROWS, WIDTH)
+    (names, theirs), arrays = ROW_OPERATIONS[name], sample_arrays(model.ours, ROWS, WIDTH)
     args = [arrays[key] for key in names.split()]
-    field = _pair(getattr(model.ours, name), getattr(model.textbook, name), args)
+    field = beside_textbook(getattr(model.ours, name), getattr(model.textbook, name), args)
     peer = getattr(model.geoopt(), theirs, None)
     if peer and (name != "transport" or isinstance(model.ours, rgeo.Sphere)):
         if name in ("mobius_scale", "mobius_matvec"):
@@ -116,7 +116,7 @@ def _on_rows(name: str, model: Model) -> dict[str, Contender]:
 
 def _on_sets(name: str, model: Model) -> dict[str, Contender]:
     (n, m, width), manifold = SET_OPERATIONS[name], model.ours
-    first, second = _arrays(manifold, n, width), _arrays(manifold, m, width, 1)
+    first, second = sample_arrays(manifold, n, width), sample_arrays(manifold, m, width, 1)
     ours: Any = functools.partial(rgeo.pairwise_dist, manifold)
     args = [first["x"], second["x"]]
     if name == "hyperplane_dist":
@@ -125,13 +125,16 @@ def _on_sets(name: str, model: Model) -> dict[str, Contender]:
     if name == "midpoint":
         weights = jax.nn.softmax(np.random.default_rng(0).standard_normal((n, m), np.float32))
         ours, args = getattr(manifold, name), [second["x"], weights]
-    return _pair(ours, getattr(model.textbook, name), args)
+    return beside_textbook(ours, getattr(model.textbook, name), args)
 
 
-def _pair(ours: Any, plain: Any, args: list[Any]) -> dict[str, Contender]:
+def beside_textbook(
+    ours: Any, plain: Any, args: list[Any], summary: Callable[[Any], Any] = np.asarray
+) -> dict[str, Contender]:
+    """The value and gradient of both functions, once the summaries of their results agree."""
     args = [jnp.asarray(arg) for arg in args]
     expected = jax.jit(plain)(*args)
-    np.testing.assert_allclose(ours(*args), expected, rtol=2e-3, atol=2e-3)
+    np.testing.assert_allclose(summary(ours(*args)), summary(expected), rtol=2e-3, atol=2e-3)
     weights = jnp.asarray(np.random.default_rng(0).standard_normal(expected.shape, np.float32))
 
     def contender(f: Any) -> Contender:

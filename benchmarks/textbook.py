@@ -1,7 +1,9 @@
 """The few unguarded lines that a user would write in rgeo's place, with its methods' names."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -104,6 +106,14 @@ class Ball(NamedTuple):
         image = x @ matrix.T
         return self.tan(norm(image) / norm(x) * self.arctan(norm(x))) * image / norm(image)
 
+    def cone_angle(self, x: Array, y: Array) -> Array:
+        c, xx, xy, yy = self.c, dot(x, x), dot(x, y), dot(y, y)
+        below = xx * dot(x - y, x - y) * (1 + c**2 * xx * yy - 2 * c * xy)
+        return jnp.arccos((xy * (1 + c * xx) - xx * (1 + c * yy)) / jnp.sqrt(below))[..., 0]
+
+    def cone_aperture(self, x: Array) -> Array:
+        return jnp.arcsin(jnp.minimum(0.1 * self.gap(x) / (self.c**0.5 * norm(x)), 1))[..., 0]
+
     def pairwise_dist(self, x: Array, y: Array) -> Array:
         apart = dot(x, x) + dot(y, y).T - 2 * x @ y.T
         return self.from_half_chord(apart / (self.gap(x) * self.gap(y).T))
@@ -170,6 +180,14 @@ class Lorentz(NamedTuple):
         image = self.log_origin(x)[..., 1:] @ matrix.T
         return self.exp_origin(jnp.pad(image, ((0, 0), (1, 0))))
 
+    def cone_angle(self, x: Array, y: Array) -> Array:
+        cosh = -self.c * minkowski(x, y)
+        below = norm(x[..., 1:]) * jnp.sqrt(cosh**2 - 1)
+        return jnp.arccos((y[..., :1] - x[..., :1] * cosh) / below)[..., 0]
+
+    def cone_aperture(self, x: Array) -> Array:
+        return jnp.arcsin(jnp.minimum(0.2 / (self.c**0.5 * norm(x[..., 1:])), 1))[..., 0]
+
     def pairwise_dist(self, x: Array, y: Array) -> Array:
         return jnp.arccosh(self.c * (x[:, :1] * y[:, :1].T - x[:, 1:] @ y[:, 1:].T)) / self.c**0.5
 
@@ -181,3 +199,49 @@ class Lorentz(NamedTuple):
     def midpoint(self, points: Array, weights: Array) -> Array:
         total = weights @ points
         return total / jnp.sqrt(-self.c * minkowski(total, total))
+
+
+def map_eigenvalues(f: Callable[[Array], Array], x: Array) -> Array:
+    values, vectors = jnp.linalg.eigh(x)
+    return vectors * f(values)[..., None, :] @ vectors.mT
+
+
+def wrapped_normal_log_prob(space: Ball | Lorentz, mean: Array, scale: Array, x: Array) -> Array:
+    """Nagano and others (2019), at c = 1."""
+    r, size = space.dist(mean, x), x.shape[-1] - isinstance(space, Lorentz)
+    flat = -((r / scale) ** 2) / 2 - size * jnp.log(2 * jnp.pi * scale**2) / 2
+    return flat - (size - 1) * jnp.log(jnp.sinh(r) / r)
+
+
+def von_mises_fisher_log_prob(mean: Array, kappa: Array, x: Array) -> Array:
+    """JAX lacks the Bessel function, so this has the first term of Debye's expansion."""
+    order = x.shape[-1] / 2 - 1
+    root = jnp.hypot(order, kappa)
+    bessel = root - order * jnp.log(order + root) - jnp.log(2 * jnp.pi * root) / 2
+    return kappa * dot(mean / norm(mean), x)[..., 0] - bessel - (order + 1) * jnp.log(2 * jnp.pi)
+
+
+def von_mises_fisher(key: Array, mean: Array, kappa: Array) -> Array:
+    """Wood (1994). The gradient leaves out the rejections, which biases it."""
+    m, (first, second) = mean.shape[-1] - 1, jax.random.split(key)
+
+    def cosine(kappa: Array, z: Array | float) -> Array:
+        b = m / (2 * kappa + jnp.hypot(2 * kappa, m))
+        return (1 - (1 + b) * z) / (1 - (1 - b) * z)
+
+    def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        (key, one, other), k = jax.random.split(state[0], 3), jax.lax.stop_gradient(kappa)
+        z = jax.random.beta(one, m / 2, m / 2, k.shape)
+        w, top = cosine(k, z), cosine(k, 0.5)
+        odds = k * (w - top) + m * jnp.log((1 - top * w) / (1 - top**2))
+        accepted = jnp.log(jax.random.uniform(other, k.shape)) < odds
+        return key, jnp.where(accepted & (state[1] < 0), z, state[1])
+
+    z = jax.lax.while_loop(lambda s: jnp.any(s[1] < 0), propose, (first, -jnp.ones(kappa.shape)))[1]
+    w, noise, mean = (
+        cosine(kappa, z)[..., None],
+        jax.random.normal(second, mean.shape),
+        mean / norm(mean),
+    )
+    across = noise - dot(noise, mean) * mean
+    return w * mean + jnp.sqrt(1 - w**2) * across / norm(across)
