@@ -5,6 +5,7 @@ import haiku_hyperbolic
 import linen_rnn
 import nnx_convolution
 import optax_ensemble
+import spd_network
 
 
 @pytest.mark.parametrize(
@@ -14,5 +15,11 @@ import optax_ensemble
 )
 def test_a_short_run_learns_and_stays_on_its_manifolds(example):
     scores = example.main(steps=400)
+    assert scores.accuracy > 0.8
+    assert scores.residual < 1e-6
+
+
+def test_the_spd_network_learns_from_singular_covariances():
+    scores = spd_network.main(steps=60)
     assert scores.accuracy > 0.8
     assert scores.residual < 1e-6
