@@ -12,6 +12,7 @@ import scipy.sparse
 from hierarchy.table import read_rows
 
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
+_EDGE = "An edge is two node numbers, counted from 0, and no other number."
 
 
 class Graph(NamedTuple):
@@ -44,7 +45,7 @@ def _read_features(path: Path) -> np.ndarray:
         features = found.astype(np.float64)
     except OSError as error:
         raise ValueError(f"{path}: cannot be read: {error.strerror}.") from None
-    except (ValueError, EOFError, KeyError):
+    except (ValueError, EOFError, KeyError, zipfile.BadZipFile):
         raise ValueError(
             f"{path}: save the features as numbers, with scipy.sparse.save_npz or numpy.save."
         ) from None
@@ -62,25 +63,27 @@ def _read_edges(path: Path, nodes: int) -> np.ndarray:
         cells = [cell for cell in row.cells if cell]
         cells = cells if len(cells) > 1 else re.split(r"[\s|]+", cells[0])
         values = [float(cell) for cell in cells if _NUMBER.fullmatch(cell)]
-        numbers = [int(value) for value in values if value >= 0 and value.is_integer()]
+        is_pair = len(values) == 2 and all(map(_NUMBER.fullmatch, cells[:2]))
+        if is_pair and all(value >= 0 and value.is_integer() for value in values):
+            edges.append([int(value) for value in values])
         # A title may hold a number among its words, but a pair with one is a damaged edge.
-        if not edges and (not values or len(cells) - len(values) > 1):
+        elif not edges and (not values or len(cells) - len(values) > 1):
             notes.append(f"line {row.line} was taken for a heading")
-        elif len(numbers) != 2 or len(cells) != 2:
+            continue
+        else:
             raise ValueError(
-                f"line {row.line} holds {' '.join(cells)!r}. An edge is two node numbers, counted "
-                "from 0, and nothing else."
+                f"line {row.line} holds {' '.join(cells)!r}. {_EDGE} Start a title with '# '."
             )
-        elif max(numbers) >= nodes:
+        if max(edges[-1]) >= nodes:
             raise ValueError(
-                f"line {row.line}: node {max(numbers)} has no features, which cover nodes 0 to "
+                f"line {row.line}: node {max(edges[-1])} has no features, which cover nodes 0 to "
                 f"{nodes - 1}."
             )
-        else:
-            edges.append(numbers)
+    if not edges:
+        raise ValueError(f"no line holds an edge. {_EDGE}")
     for note in notes:
         print(f"{path}: {note}", file=sys.stderr)
-    return np.array(edges, int).reshape(-1, 2)
+    return np.array(edges)
 
 
 def _distinct(edges: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ FORMS = {
     "tabs": "\n0\t1\n\n0\t2\n2\t3\n\n",
     "spaces": "# a tree\nfrom to\n0  1\n 0 2\n2 3\n",
     "savetxt": "0.0e+00 1.0e+00\n0.0e+00 2.0e+00\n2.0e+00 3.0e+00\n",
+    "remarks": "0 1 {}\n0 2 {'weight': 3}\n2 3 checked\n",
     "both-ways": "2,3\n1,0\n0,1\n3,3\n2,0\n",
 }
 FAULTS = {
@@ -23,6 +24,7 @@ FAULTS = {
     "damaged-first-line": ("about 0,1\n0,2\n", "line 1 holds"),
     "weights": ("0,1,0.5\n", "two node numbers"),
     "negative": ("0,1\n-1,2\n", "line 2 holds '-1 2'"),
+    "names": ("ann,bob\nbob,cy\n", "no line holds an edge"),
     "too-few": ("0,1\n", "needs 20 edges"),
 }
 
@@ -49,6 +51,13 @@ def test_a_fault_in_the_edges_is_named(fault, tmp_path, capsys):
 def test_a_node_with_a_missing_feature_is_named(tmp_path):
     with pytest.raises(ValueError, match="node 2 has a feature that is missing"):
         graphs.read(*write(tmp_path, FORMS["plain"], np.diag([1, 1, np.nan, 1])))
+
+
+def test_a_feature_file_that_was_cut_short_is_named(tmp_path):
+    edges, features = write(tmp_path, FORMS["plain"])
+    features.write_bytes(features.read_bytes()[:100])
+    with pytest.raises(ValueError, match=r"features\.npz: save the features as numbers"):
+        graphs.read(edges, features)
 
 
 def test_held_out_pairs_are_apart_from_the_training_edges_and_from_each_other():
