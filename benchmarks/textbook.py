@@ -214,10 +214,11 @@ def wrapped_normal_log_prob(space: Ball | Lorentz, mean: Array, scale: Array, x:
 
 
 def von_mises_fisher_log_prob(mean: Array, kappa: Array, x: Array) -> Array:
-    """JAX lacks the Bessel function, so this has the first term of Debye's expansion."""
+    """JAX lacks the Bessel function, so this has two terms of Debye's expansion."""
     order = x.shape[-1] / 2 - 1
     root = jnp.hypot(order, kappa)
     bessel = root - order * jnp.log(order + root) - jnp.log(2 * jnp.pi * root) / 2
+    bessel += (3 - 5 * (order / root) ** 2) / (24 * root)
     return kappa * dot(mean / norm(mean), x)[..., 0] - bessel - (order + 1) * jnp.log(2 * jnp.pi)
 
 
