@@ -32,7 +32,7 @@ def rounding(dtype):
     return np.finfo(dtype).eps
 
 
-@each("size", SIZES, ["2", "1024"])
+@each("size", SIZES, ["1024"])
 def test_the_fisher_density_and_its_slope_match_mpmath(size, dtype):
     mean = np.eye(size, dtype=dtype)[1]
     found, slope = jax.jvp(
@@ -56,7 +56,7 @@ def test_the_fisher_density_matches_scipy_at_a_high_concentration():
     np.testing.assert_allclose(von_mises_fisher_log_prob(np.ones(5), 1e5, x), law.logpdf(x), 1e-5)
 
 
-@each("size", SIZES, ["2", "1024"])
+@each("size", SIZES, ["1024"])
 def test_quantiles_of_the_angle_and_their_slopes_match_quadrature(size, dtype):
     shares = np.array([2**-24, 2**-10, 0.25, 0.5, 0.875, 1 - 2**-24])
     kappas = KAPPAS[:, None].astype(dtype)
@@ -104,6 +104,7 @@ def test_fisher_draws_follow_scipys_around_any_mean(size):
             assert scipy.stats.ks_2samp(ours @ axis, theirs @ axis).pvalue > 1e-3
 
 
+@pytest.mark.exhaustive
 def test_fisher_draws_have_two_derivatives_for_a_fixed_key(x64):
     def total(t):
         mean, kappa = jnp.array([0, 1.0, 0]) + t * np.array([1, 2, -1]), 5 + 30 * t
@@ -138,7 +139,7 @@ SPACES = {
 }
 
 
-@each("space", SPACES, ["sphere", "scaled"])
+@each("space", SPACES, ["sphere"])
 @each("size", {"2": 2, "3": 3, "1024": 1024}, ["1024"])
 def test_the_wrapped_density_matches_its_definition(space, size):
     (m, curvature, extra), lengths = space, np.float32([0.05, 1, 4])
@@ -169,6 +170,7 @@ def test_the_wrapped_density_is_that_of_the_draws_when_they_pass_the_antipode():
     assert test.pvalue > 0.01
 
 
+@pytest.mark.exhaustive
 def test_the_wrapped_density_is_smooth_at_its_mean_and_through_zero_curvature():
     def log_prob(k, x):
         return wrapped_normal_log_prob(rgeo.Stereographic(k), np.zeros(3), 0.5, x)

@@ -19,6 +19,7 @@ def test_a_short_run_learns_and_stays_on_its_manifolds(example):
     assert scores.residual < 1e-6
 
 
+@pytest.mark.exhaustive
 def test_the_spd_network_learns_from_singular_covariances():
     scores = spd_network.main(steps=60)
     assert scores.accuracy > 0.8

@@ -36,7 +36,8 @@ def assert_close(found, expected, name=""):
 
 
 @each("layout", {name: layout for name, layout in LAYOUTS.items() if name != "nested"}, ["columns"])
-def test_every_operation_commutes_with_moving_the_axes(layout):
+@each("chosen", {"few": ("retract", "inner"), "every": ROWS}, ["few"])
+def test_operations_commute_with_moving_the_axes(layout, chosen):
     m, shape, axes = layout
     outer, moves = rgeo.Transposed(m, axes), (*table.SHAPED_LIKE_POINTS, table.WEIGHT)
     names = [name for name in ROWS if has(m, name)]
@@ -52,7 +53,7 @@ def test_every_operation_commutes_with_moving_the_axes(layout):
         expected = moved(row.results, jax.tree.leaves(call(m, name, args)))
         return call(outer, name, moved(row.arguments, args)), expected
 
-    pairs = jax.jit(lambda: {name: both(name) for name in names})()
+    pairs = jax.jit(lambda: {name: both(name) for name in names if name in chosen})()
     for name, pair in pairs.items():
         assert_close(*pair, name)
 

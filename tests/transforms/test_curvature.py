@@ -45,6 +45,7 @@ def test_a_step_is_plain_descent_on_the_curvature_with_points_held_at_their_dist
     np.testing.assert_allclose(found["x"], model(c).exp_origin(u), 1e-8)
 
 
+@pytest.mark.exhaustive
 def test_a_stereographic_model_crosses_zero_and_finds_the_curvature_in_one_trace():
     def manifolds(params):
         return {"x": rgeo.Stereographic(params["k"])}
@@ -162,6 +163,7 @@ def test_a_line_search_finds_the_curvature():
     np.testing.assert_allclose(params["c"], 2, 1e-2)
 
 
+@pytest.mark.exhaustive
 def test_sparse_rows_step_as_dense_ones_do():
     manifolds, rows = on(rgeo.PoincareBall), normal((4, 2))
     params = {"c": jnp.float32(1), "x": normal((5, 2), 1) / 4}
