@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 from flax.training.train_state import TrainState
 from jax import Array
+from jax.typing import ArrayLike
 
 import digits
 import rgeo
@@ -43,8 +44,8 @@ class Linear(nn.Module):
 def fit(model: nn.Module, manifolds: dict[str, Any], rate: float, steps: int) -> digits.Scores:
     train, held_out = digits.load()
 
-    def logits(params: Any, images: Array) -> Array:
-        return model.apply({"params": params}, covariances(images))
+    def logits(params: Any, images: ArrayLike) -> Array:
+        return model.apply({"params": params}, covariances(jnp.asarray(images)))
 
     @jax.jit
     def step(state: TrainState, batch: digits.Batch) -> TrainState:
