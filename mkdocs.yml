@@ -22,6 +22,7 @@ nav:
       - solvers.md
       - samplers.md
       - geometry.md
+      - networks.md
       - hierarchy.md
       - own-manifold.md
   - Coming from elsewhere:

@@ -2,7 +2,7 @@
 
 from sys import modules as _modules
 
-from rgeo import initializers, mcmc, solvers, sparse, testing
+from rgeo import distributions, initializers, linalg, mcmc, solvers, sparse, testing
 from rgeo._leaves.membership import check, project, residual
 from rgeo._leaves.parameter import ManifoldParameter, split
 from rgeo._optimizers.classic import (
@@ -39,6 +39,7 @@ from rgeo._transforms.averaging import (
     window_average,
 )
 from rgeo._transforms.clipping import clip_by_global_norm, clip_by_norm
+from rgeo._transforms.curvature import learned_curvature
 from rgeo._transforms.decay import GeodesicDecayState, geodesic_decay, l2_regularization
 from rgeo._transforms.dog import ScaleByDogState, scale_by_dog
 from rgeo._transforms.fixed_norm import FixedNormState, fixed_norm
@@ -80,6 +81,7 @@ from rgeo.manifolds.special_orthogonal import SpecialOrthogonal
 from rgeo.manifolds.sphere import Sphere
 from rgeo.manifolds.stereographic import Stereographic
 from rgeo.manifolds.stiefel import Stiefel
+from rgeo.manifolds.transposed import Transposed
 from rgeo.solvers._loop import minimize
 from rgeo.solvers._transformations import cg, gd, lbfgs
 
@@ -120,6 +122,7 @@ __all__ = [
     "Stereographic",
     "Stiefel",
     "TraceState",
+    "Transposed",
     "WindowAverageState",
     "adadelta",
     "adagrad",
@@ -134,6 +137,7 @@ __all__ = [
     "clip_by_global_norm",
     "clip_by_norm",
     "decayed_adagrad",
+    "distributions",
     "dog",
     "exponential_average",
     "fixed_norm",
@@ -145,7 +149,9 @@ __all__ = [
     "l2_regularization",
     "landing",
     "lbfgs",
+    "learned_curvature",
     "lift",
+    "linalg",
     "list_buffers",
     "mcmc",
     "minimize",

@@ -75,6 +75,7 @@ VARIANTS = {
     "stereographic-flat": Case(rgeo.Stereographic(k=0.0), (2, 3)),
     "stereographic-negative": Case(rgeo.Stereographic(k=-1.3), (2, 3)),
     "exact-sphere": Case(rgeo.Exact(rgeo.Sphere()), (2, 4)),
+    "transposed": Case(rgeo.Transposed(rgeo.Lorentz(c=0.7), -2), (2, 4, 3)),
     "exact-stiefel": Case(rgeo.Exact(rgeo.Stiefel()), (2, 6, 3)),
 }
 _NO_LOG = ("log", "dist", "parallel_transport")

@@ -19,7 +19,7 @@ LAYERS = [
     ["manifolds"],
     ["_leaves", "_statistics"],
     ["_transforms"],
-    ["_optimizers", "initializers"],
+    ["_optimizers", "initializers", "linalg", "distributions"],
     ["sparse", "solvers", "mcmc", "testing"],
 ]
 

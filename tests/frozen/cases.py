@@ -76,7 +76,8 @@ def surface():
         plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
         return f"{name}{inspect.Signature(plain)}"
 
-    for module in (rgeo, rgeo.initializers, rgeo.mcmc, rgeo.solvers, rgeo.sparse, rgeo.testing):
+    modules = rgeo.initializers, rgeo.mcmc, rgeo.solvers, rgeo.sparse, rgeo.testing
+    for module in (rgeo, *modules, rgeo.linalg, rgeo.distributions):
         for short in module.__all__:
             name, public = f"{module.__name__}.{short}", getattr(module, short)
             if isinstance(public, enum.EnumType):
