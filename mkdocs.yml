@@ -24,6 +24,7 @@ nav:
       - nonsmooth.md
       - samplers.md
       - geometry.md
+      - networks.md
       - hierarchy.md
       - own-manifold.md
   - Coming from elsewhere:
