@@ -6,10 +6,24 @@
 0.8
 """
 
-from rgeo.mcmc._hmc import HMCState, hmc
+from rgeo.mcmc._hamiltonian import HMCState, ScaledState
+from rgeo.mcmc._hmc import hmc
 from rgeo.mcmc._kernel import Info, Kernel
 from rgeo.mcmc._langevin import LangevinState, sghmc, sgld
+from rgeo.mcmc._nuts import nuts
 from rgeo.mcmc._run import Run
 from rgeo.mcmc._sample import sample
 
-__all__ = ["HMCState", "Info", "Kernel", "LangevinState", "Run", "hmc", "sample", "sghmc", "sgld"]
+__all__ = [
+    "HMCState",
+    "Info",
+    "Kernel",
+    "LangevinState",
+    "Run",
+    "ScaledState",
+    "hmc",
+    "nuts",
+    "sample",
+    "sghmc",
+    "sgld",
+]

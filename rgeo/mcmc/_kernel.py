@@ -14,17 +14,25 @@ from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.space import Arrays, Space, scale
 from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import is_traced
+from rgeo._numerics.precision import full_precision
 from rgeo.manifolds._derived import has
 
 LogDensity = Callable[..., Array]
 
 
 class Kernel(NamedTuple):
-    """A sampler.
+    """A sampler. BlackJAX's `run_inference_algorithm` can run it too.
 
     Attributes:
-        init: Gives the state from `(position, *batch)`.
+        init: Gives the state from `(position, *batch)`. It ignores the key that BlackJAX passes in
+            place of a batch.
         step: Gives the next state and an `Info` from `(key, state, *batch)`.
+
+    Examples:
+        >>> init, step = rgeo.mcmc.sgld(lambda x: -x**2, {})
+        >>> state, info = step(jax.random.key(0), init(1.0))
+        >>> int(state.count)
+        1
     """
 
     init: Callable[..., Any]
@@ -32,20 +40,34 @@ class Kernel(NamedTuple):
 
 
 class Info(NamedTuple):
-    """What happened in one step.
+    """What happened in one step. Fields that mean nothing for a kernel are `None`.
 
     Attributes:
-        acceptance_rate: The probability with which the proposal was accepted.
-        is_accepted: Whether it was.
-        is_divergent: Whether it was refused outright: for a density that is not finite, for
-            leaving the manifold, or in HMC for an energy error above 1000.
+        acceptance_rate: The probability with which the proposal was accepted. For `nuts`, its
+            mean over the points of the path.
+        is_accepted: Whether the chain moved.
+        is_divergent: Whether a point was refused outright: for a density that is not finite, for
+            leaving the manifold, or in `hmc` and `nuts` for an energy error above 1000.
         step_size: The step size that was used.
+        n_steps: How many gradients were evaluated.
+        energy: The kinetic energy less the log density, at the new state.
+        tree_depth: How often `nuts` doubled its path.
+        reached_max_treedepth: Whether `max_depth` ended that path before it turned.
+
+    Examples:
+        >>> init, step = rgeo.mcmc.hmc(lambda x: -x**2, {}, num_steps=4)
+        >>> int(step(jax.random.key(0), init(1.0))[1].n_steps)
+        4
     """
 
     acceptance_rate: Array
     is_accepted: Array
     is_divergent: Array
     step_size: Array
+    n_steps: Array | None = None
+    energy: Array | None = None
+    tree_depth: Array | None = None
+    reached_max_treedepth: Array | None = None
 
 
 def require_flow(sampler: str, manifolds: Manifolds) -> None:
@@ -61,7 +83,8 @@ def require_flow(sampler: str, manifolds: Manifolds) -> None:
 
 def evaluate(space: Space, logdensity: LogDensity, x: Arrays, *batch: Any) -> tuple[Array, Arrays]:
     """The log density and its Riemannian gradient."""
-    value, egrad = jax.value_and_grad(lambda x: space.number(logdensity(space.tree(x), *batch)))(x)
+    both = jax.value_and_grad(lambda x: space.number(logdensity(space.tree(x), *batch)))
+    value, egrad = full_precision(both)(x)  # Around both, to reach a custom derivative too.
     return value, space.each("gradient", x, [jnp.conj(part) for part in egrad])
 
 
@@ -82,7 +105,14 @@ def starter(
 
     def begin(position: PyTree, *batch: Any) -> tuple[Space, Array, Arrays]:
         check(position, manifolds)
-        _require_arguments(logdensity, position, *batch)
+        if len(batch) == 1 and _is_key(*batch) and not _complaint(logdensity, position):
+            batch = ()  # BlackJAX hands init a key, which this density has no use for.
+        if complaint := _complaint(logdensity, position, *batch):
+            raise ValueError(
+                f"logdensity cannot be called with the position and {len(batch)} more "
+                f"arguments ({complaint}). If it takes a batch, call init(position, batch) or "
+                "sample(..., minibatch=)."
+            )
         space, (value, grad, finite) = Space(position, manifolds), first(position, *batch)
         if not is_traced(value):
             _require_finite(space, value, finite)
@@ -114,14 +144,20 @@ def drift(space: Space, x: Arrays, u: Arrays, time: Array) -> tuple[Arrays, Arra
     return list(y), scale(1 / time, list(v))
 
 
-def _require_arguments(logdensity: LogDensity, *arguments: Any) -> None:
+def _is_key(value: Any) -> bool:
+    """Whether it is from `jax.random.key` or from `jax.random.PRNGKey`."""
+    return isinstance(value, Array) and (
+        jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+        or (value.dtype, value.shape) == (jnp.uint32, (2,))
+    )
+
+
+def _complaint(logdensity: LogDensity, *arguments: Any) -> str | None:
+    """Why it cannot be called with these arguments."""
     try:
         inspect.signature(logdensity).bind(*arguments)
     except ValueError:  # It has no signature to go by.
         pass
     except TypeError as error:
-        raise ValueError(
-            f"logdensity cannot be called with the position and {len(arguments) - 1} more "
-            f"arguments ({error}). If it takes a batch, call init(position, batch) or "
-            "sample(..., minibatch=)."
-        ) from None
+        return str(error)
+    return None

@@ -13,6 +13,7 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add, scale, select
 from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import require_non_negative, require_positive
+from rgeo._numerics.precision import full_precision
 from rgeo._transforms.descent import Rate, rate_at
 from rgeo._transforms.state import check_buffers
 from rgeo.mcmc._kernel import (
@@ -38,6 +39,10 @@ class LangevinState(NamedTuple):
         logdensity: The log density there, on the batch of the step that arrived.
         velocity: A tangent vector there for `sghmc`, else `None`.
         count: How many steps the chain has made, which a schedule sees.
+
+    Examples:
+        >>> float(rgeo.mcmc.sghmc(lambda x: -x**2, {}).init(1.0).velocity)
+        0.0
     """
 
     position: PyTree
@@ -55,8 +60,7 @@ def sgld(
 ) -> Kernel:
     """Stochastic gradient Langevin dynamics: x ← exp(x, ε grad + √(2 ε T) noise).
 
-    Its bias is of the order of the step size ε. Welling and Teh, "Bayesian Learning via Stochastic
-    Gradient Langevin Dynamics" (2011).
+    Its bias is of the order of the step size ε.
 
     Args:
         logdensity: Gives an unbiased estimate of the whole log density from `(position, *batch)`,
@@ -65,11 +69,20 @@ def sgld(
         step_size: A number or a schedule.
         temperature: T. The chain's target is the density to the power 1 / T.
 
+    Returns:
+        A `Kernel` whose state is a `LangevinState`.
+
+    Raises:
+        ValueError: If a manifold has no geodesics, or a setting is out of range.
+
     Examples:
         >>> kernel = rgeo.mcmc.sgld(lambda x, batch: batch.mean(0) @ x, rgeo.Sphere(), 1e-3)
         >>> batch = jnp.ones((8, 2))
         >>> state = kernel.init(jnp.array([0.0, 1.0]), batch)
         >>> rgeo.check(kernel.step(jax.random.key(0), state, batch)[0].position, rgeo.Sphere())
+
+    References:
+        Welling and Teh, "Bayesian Learning via Stochastic Gradient Langevin Dynamics" (2011).
     """
     require_flow("sgld", manifolds)
     require_non_negative(temperature=temperature)
@@ -95,8 +108,7 @@ def sghmc(
     """Stochastic gradient Hamiltonian Monte Carlo along geodesics.
 
     A step is a kick by the gradient, half a geodesic, friction and noise, and the other half.
-    Its bias falls with the step size, and noisy gradients need more friction. Liu, Zhu and Song,
-    "Stochastic Gradient Geodesic MCMC Methods" (2016).
+    Its bias falls with the step size, and noisy gradients need more friction.
 
     Args:
         logdensity: As for `sgld`.
@@ -104,6 +116,20 @@ def sghmc(
         step_size: The time that a step covers: a number or a schedule.
         friction: The rate, in that time, at which the velocity is forgotten.
         temperature: T. The chain's target is the density to the power 1 / T.
+
+    Returns:
+        A `Kernel` whose state is a `LangevinState`.
+
+    Raises:
+        ValueError: If a manifold has no geodesics, or a setting is out of range.
+
+    Examples:
+        >>> kernel = rgeo.mcmc.sghmc(lambda x: 5 * x[0], rgeo.Sphere(), friction=2.0)
+        >>> kernel.init(jnp.array([0.0, 1.0])).velocity.shape
+        (2,)
+
+    References:
+        Liu, Zhu and Song, "Stochastic Gradient Geodesic MCMC Methods" (2016).
     """
     require_flow("sghmc", manifolds)
     require_positive(friction=friction)
@@ -149,13 +175,13 @@ def _kernel(
         grad = evaluate(space, logdensity, space.start, *batch)[1]
         y, v = propose(key, space, u, grad, size)
 
-        value = space.number(logdensity(space.tree(y), *batch))
+        value = space.number(full_precision(logdensity)(space.tree(y), *batch))
         sound = jnp.isfinite(value) & is_member(space.tree(y), manifolds) & (size > 0)
         sound &= jnp.isfinite(state.logdensity)  # A bad start that was traced stays visible.
         # Turning back is what leaves the target unchanged at a wall.
         x, u, value = select(sound, (y, v, value), (space.start, scale(-1, u), state.logdensity))
         velocity = space.mirror(u) if has_velocity else None
-        info = Info(sound.astype(space.dtype), sound, ~sound & (size != 0), size)
+        info = Info(sound.astype(space.dtype), sound, ~sound & (size != 0), size, jnp.int32(1))
         return LangevinState(space.tree(x), value, velocity, state.count + 1), info
 
     return Kernel(init, step)

@@ -8,7 +8,7 @@ from jax import Array
 
 from rgeo._leaves.static import hide, on_arrays
 from rgeo._numerics.dtypes import epsilon
-from rgeo.mcmc._hmc import HMCState
+from rgeo.mcmc._hamiltonian import State
 from rgeo.mcmc._kernel import Kernel
 
 
@@ -28,7 +28,7 @@ def resume(kernel: Kernel, state: Any, batch: tuple[Any, ...]) -> Any:
             f"This {type(state).__name__} is from another kind of kernel, and lacks the fields of "
             f"this one's {type(fresh).__name__}. Pass state.position to start from where it is."
         )
-    if not isinstance(state, HMCState):
+    if not isinstance(state, State):
         return state
     held, found = ((s.logdensity, s.logdensity_grad) for s in (state, fresh))
     value, grad = _unless_same(state.count, held, found)

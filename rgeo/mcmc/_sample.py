@@ -14,14 +14,24 @@ from jax.typing import ArrayLike
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.static import hide, reveal
 from rgeo._numerics.arguments import is_traced, require, require_count
-from rgeo._numerics.loops import repeat, report
+from rgeo._numerics.loops import repeat, report, when
 from rgeo._numerics.sharding import split_alike
-from rgeo.mcmc._hmc import HMCState
-from rgeo.mcmc._kernel import Kernel
+from rgeo.mcmc._hamiltonian import ScaledState, State
+from rgeo.mcmc._kernel import Info, Kernel
 from rgeo.mcmc._langevin import LangevinState
 from rgeo.mcmc._resume import is_state, resume
 from rgeo.mcmc._run import Run
 from rgeo.mcmc._tuning import start_tuning, tune_step
+from rgeo.mcmc._warmup import start_warmup, warm_up
+
+# Fields of `Info` that a run keeps for each sample, and what it makes of the steps between two.
+_STATS: dict[str, Callable[[Array, Array], Array]] = {
+    "step_size": lambda _, last: last,
+    "energy": lambda _, last: last,
+    "n_steps": jnp.add,
+    "tree_depth": jnp.maximum,
+    "reached_max_treedepth": jnp.logical_or,
+}
 
 
 class _Plan(NamedTuple):
@@ -59,7 +69,7 @@ def sample(
 
     Args:
         key: A random key.
-        kernel: From `hmc`, `sgld` or `sghmc`, or your own. Its state then needs the fields
+        kernel: From `nuts`, `hmc`, `sgld` or `sghmc`, or your own. Its state then needs the fields
             `position`, `logdensity` and `count`.
         position: The start, or a state to go on from. For a different start in each chain, pass
             `jax.vmap(kernel.init)(positions)`.
@@ -67,10 +77,24 @@ def sample(
         burn_in: How many steps come first and are not counted.
         thin: How many steps there are to a sample.
         num_chains: How many chains set out from the one start. It adds a first axis.
-        tune: Whether burn-in tunes each chain's step size, for `hmc`.
+        tune: Whether burn-in tunes each chain's step size, for `nuts` and `hmc`. It learns the
+            scales too, if the state is a `ScaledState` and `burn_in` is 20 or more.
         target_acceptance: The mean acceptance probability that tuning aims at.
         minibatch: Gives a batch from a key, for `sgld` and `sghmc` to pass to the log density.
         progress: Prints a line to stderr every so many steps; `True` means ten lines.
+
+    Returns:
+        A `Run`. Print it for a summary, with warnings if the draws cannot be trusted.
+
+    Raises:
+        ValueError: If a start is off its manifold or has no finite density, or a setting is out
+            of range or does not suit the kernel.
+
+    Examples:
+        >>> kernel = rgeo.mcmc.hmc(lambda x: -x @ x, {})
+        >>> run = rgeo.mcmc.sample(jax.random.key(0), kernel, jnp.ones(3), 50, num_chains=2)
+        >>> run.positions.shape, run.grad_evals.tolist()
+        ((2, 50, 3), [500, 500])
     """
     require_count(
         1, num_samples=num_samples, thin=thin, num_chains=1 if num_chains is None else num_chains
@@ -91,15 +115,20 @@ def sample(
     return reveal(_compiled(plan)(key, state, target_acceptance))
 
 
-def _check(plan: _Plan, state: HMCState | LangevinState, num_chains: int | None) -> None:
-    is_hmc, chains = isinstance(state, HMCState), jnp.shape(state.count)
+def _check(plan: _Plan, state: State | LangevinState, num_chains: int | None) -> None:
+    is_hmc, chains = isinstance(state, State), jnp.shape(state.count)
     if plan.tune and not (is_hmc and plan.burn_in):
         raise ValueError(
-            "tune=True needs the hmc kernel, and burn_in steps to tune in, such as 500."
+            "tune=True needs the nuts or hmc kernel, and burn_in steps to tune in, such as 500."
+        )
+    if plan.tune and isinstance(state, ScaledState) and not hasattr(plan.step, "manifolds"):
+        raise ValueError(
+            "tune=True learns scales from the step that nuts or hmc made, but this kernel has "
+            "another. If it wraps that one, decorate it with functools.wraps(kernel.step)."
         )
     if is_hmc and plan.minibatch is not None:
         raise ValueError(
-            "hmc's Metropolis test needs the whole density. Use sgld or sghmc for batches."
+            "nuts and hmc need the whole density to be exact. Use sgld or sghmc for batches."
         )
     if chains and num_chains not in (None, chains[0]):
         raise ValueError(f"num_chains is {num_chains}, but the state holds {chains[0]} chains.")
@@ -140,14 +169,17 @@ def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
     """One loop for burn-in and sampling, so that the step is compiled once."""
     total = plan.burn_in + plan.num_samples * plan.thin
 
-    def advance(i: Array, carry: tuple[Run, Any]) -> tuple[Run, Any]:
-        run, tuning = carry
-        step_key = batch_key = jax.random.fold_in(key, run.state.count)
+    def step(state: Any) -> tuple[Any, Info]:
+        step_key = batch_key = jax.random.fold_in(key, state.count)
         if plan.minibatch is not None:
             step_key, batch_key = jax.random.split(step_key)
-        state, info = hide(plan.step(step_key, reveal(run.state), *plan.batch(batch_key)))
+        return hide(plan.step(step_key, reveal(state), *plan.batch(batch_key)))
+
+    def advance(i: Array, carry: tuple[Run, Any]) -> tuple[Run, Any]:
+        run, tuning = carry
+        state, info = step(run.state)
         if plan.tune:
-            tuning, state = tune_step(tuning, state, info, i + 1, plan.burn_in, target)
+            tuning, state = _tune(plan, target, key, tuning, run.state, state, info, i + 1)
         if plan.progress:
             due = ((i + 1) % plan.progress == 0) | (i + 1 == total)
             report(due, f"step {{step}} of {total}", step=i + 1)
@@ -157,6 +189,10 @@ def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
 
         def put(samples: Array, value: Array) -> Array:
             return lax.dynamic_update_index_in_dim(samples, value, place, 0)
+
+        def keep(name: str, samples: Array) -> Array:
+            old = samples[place]
+            return put(samples, jnp.where(counted, _STATS[name](old, getattr(info, name)), old))
 
         share = jnp.where(counted, info.acceptance_rate / plan.thin, 0)
         run = Run(
@@ -168,6 +204,7 @@ def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
             run.n_divergent + (counted & info.is_divergent).astype(count.dtype),
             info.step_size,
             state,
+            stats={name: keep(name, samples) for name, samples in run.stats.items()},
         )
         return run, tuning
 
@@ -176,8 +213,39 @@ def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
 
     value, count = jnp.zeros_like(state.logdensity), jnp.zeros_like(state.count)
     positions, zeros = jax.tree.map(blank, (state.position, value))
-    start = (
-        Run(positions, zeros, zeros, zeros > 0, count, count, value, state),
-        start_tuning(state) if plan.tune else None,
-    )
-    return repeat(total, advance, start)[0]
+    info = jax.eval_shape(step, state)[1]
+    stats = {
+        name: blank(like) for name in _STATS if (like := getattr(info, name, None)) is not None
+    }
+    run = Run(positions, zeros, zeros, zeros > 0, count, count, value, state, stats=stats)
+    run = repeat(total, advance, (run, _start_tuning(plan, state) if plan.tune else None))[0]
+    return run._replace(grad_evals=run.stats["n_steps"].sum()) if "n_steps" in stats else run
+
+
+def _start_tuning(plan: _Plan, state: State) -> Any:
+    if isinstance(state, ScaledState):
+        return start_warmup(reveal(state), vars(plan.step)["manifolds"])
+    return start_tuning(state)
+
+
+def _tune(
+    plan: _Plan,
+    target: ArrayLike,
+    key: Array,
+    tuning: Any,
+    before: Any,
+    state: State,
+    info: Info,
+    done: Array,
+) -> tuple[Any, State]:
+    if not isinstance(state, ScaledState):
+        return tune_step(tuning, state, info, done, plan.burn_in, target)
+
+    def learn(carry: tuple[Any, State]) -> tuple[Any, State]:
+        noise_key = jax.random.fold_in(key, -done)  # No step has this one.
+        states, manifolds = reveal((before, carry[1])), vars(plan.step)["manifolds"]
+        return hide(
+            warm_up(carry[0], noise_key, manifolds, *states, info, done, plan.burn_in, target)
+        )
+
+    return when(done <= plan.burn_in, learn, (tuning, state))

@@ -1,4 +1,4 @@
-"""Tuning HMC's step size by dual averaging: Hoffman and Gelman, "The No-U-Turn Sampler" (2014)."""
+"""Tuning the step size by dual averaging: Hoffman and Gelman, "The No-U-Turn Sampler" (2014)."""
 
 import math
 from typing import NamedTuple
@@ -8,8 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo.mcmc._hmc import HMCState
+from rgeo.mcmc._hamiltonian import State
 from rgeo.mcmc._kernel import Info
+
+# How strongly the logarithm of the step answers to a shortfall of acceptance.
+BOLD_GAIN = 20
 
 
 class Tuning(NamedTuple):
@@ -20,30 +23,48 @@ class Tuning(NamedTuple):
     average: Array
 
 
-def start_tuning(state: HMCState) -> Tuning:
+def start_tuning(state: State) -> Tuning:
     log_scale = jnp.log(state.step_scale)
     return Tuning(log_scale + math.log(10), jnp.zeros_like(log_scale), log_scale)
 
 
-def tune_step(
-    tuning: Tuning, state: HMCState, info: Info, done: Array, total: int, target: ArrayLike
-) -> tuple[Tuning, HMCState]:
-    """Adjusts the step after `done` of `total` steps, and settles it after the last."""
+def position_size(state: State) -> Array:
+    """The largest entry, or 1."""
+    moving = [x for x in jax.tree.leaves(state.position) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    dtype = state.step_scale.dtype
+    return jnp.stack([jnp.max(jnp.abs(x), initial=1).astype(dtype) for x in moving]).max()
+
+
+def dual_average(
+    tuning: Tuning,
+    state: State,
+    info: Info,
+    done: Array,
+    target: ArrayLike,
+    gain: ArrayLike,
+    size: Array,
+) -> tuple[Tuning, Array]:
+    """Takes in step number `done`, and gives the logarithm of the next step's scale.
+
+    Steps stay below e times `size`: on a compact manifold a flat density accepts any step, and
+    long ones only lose digits.
+    """
     t = done.astype(state.step_scale.dtype)
     shortfall = tuning.shortfall + (
         jnp.asarray(target, t.dtype) - info.acceptance_rate - tuning.shortfall
     ) / (t + 10)
-    # On a compact manifold a flat density accepts any step, and long ones only lose digits.
-    moving = [x for x in jax.tree.leaves(state.position) if jnp.issubdtype(x.dtype, jnp.inexact)]
-    size = jnp.stack([jnp.max(jnp.abs(x), initial=1).astype(t.dtype) for x in moving]).max()
     longest = jnp.log(size / info.step_size * state.step_scale)
-    log_scale = jnp.minimum(tuning.centre - 20 * jnp.sqrt(t) * shortfall, longest + 1).astype(
-        t.dtype
-    )
+    log_scale = jnp.minimum(tuning.centre - gain * jnp.sqrt(t) * shortfall, longest + 1)
+    log_scale = log_scale.astype(t.dtype)
     average = tuning.average + t**-0.75 * (log_scale - tuning.average)
+    return Tuning(tuning.centre, shortfall.astype(t.dtype), average), log_scale
 
-    step_scale = jnp.exp(jnp.where(done < total, log_scale, average))
-    step_scale = jnp.where(done <= total, step_scale, state.step_scale)
-    return Tuning(tuning.centre, shortfall.astype(t.dtype), average), state._replace(
-        step_scale=step_scale
-    )
+
+def tune_step(
+    tuning: Tuning, state: State, info: Info, done: Array, total: int, target: ArrayLike
+) -> tuple[Tuning, State]:
+    """Adjusts the step after `done` of `total` steps, and settles it after the last."""
+    size = position_size(state)
+    tuning, log_scale = dual_average(tuning, state, info, done, target, BOLD_GAIN, size)
+    step_scale = jnp.exp(jnp.where(done < total, log_scale, tuning.average))
+    return tuning, state._replace(step_scale=jnp.where(done <= total, step_scale, state.step_scale))

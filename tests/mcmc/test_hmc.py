@@ -9,7 +9,7 @@ import scipy.integrate
 import rgeo
 from rgeo._leaves.space import Space
 from rgeo.mcmc import hmc, sample
-from rgeo.mcmc._hmc import Phase, leapfrog
+from rgeo.mcmc._hamiltonian import Phase, leapfrog
 from rgeo.mcmc._kernel import evaluate
 from tests.cases import FAMILIES, MANIFOLDS, VARIANTS, each, having, normal
 from tests.targets import VMF_MEAN, assert_mean, long_run, vmf

@@ -1,0 +1,146 @@
+"""What `hmc` and `nuts` share: their states, and the leapfrog integrator."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from rgeo._leaves.paths import PyTree, by_path
+from rgeo._leaves.patterns import Manifolds
+from rgeo._leaves.space import Arrays, Space, add
+from rgeo._numerics.loops import repeat
+from rgeo._transforms.state import check_buffers
+from rgeo.mcmc._kernel import Info, Kernel, LogDensity, draw_velocity, drift, starter
+from rgeo.mcmc._scales import read_scales, stretch, unit_scales
+
+LARGEST_ENERGY_ERROR = 1000
+
+
+class HMCState(NamedTuple):
+    """The state of `hmc`.
+
+    Attributes:
+        position: The current point, in float32 or wider.
+        logdensity: The log density there.
+        logdensity_grad: Its Riemannian gradient there.
+        count: How many steps the chain has made.
+        step_scale: What the kernel's step size is multiplied by. Tuning sets it.
+
+    Examples:
+        >>> int(rgeo.mcmc.hmc(lambda x: -x**2, {}).init(1.0).count)
+        0
+    """
+
+    position: PyTree
+    logdensity: Array
+    logdensity_grad: PyTree
+    count: Array  # type: ignore[assignment]
+    step_scale: Array
+
+
+class ScaledState(NamedTuple):
+    """The state of `nuts`, and of `hmc` with `learn_scales=True`.
+
+    Attributes:
+        position: The current point, in float32 or wider.
+        logdensity: The log density there.
+        logdensity_grad: Its Riemannian gradient there.
+        count: How many steps the chain has made.
+        step_scale: What the kernel's step size is multiplied by. Tuning sets it.
+        scales: A tree like the position, of further multiples: one for each entry of a flat leaf,
+            each point of a curved leaf, and each factor of a `Product`. They start at 1, and
+            tuning sets each to about the target's standard deviation there.
+
+    Examples:
+        >>> kernel = rgeo.mcmc.nuts(lambda p: p["w"][0, 0] - p["b"] @ p["b"], {"w": rgeo.Sphere()})
+        >>> jax.tree.map(jnp.shape, kernel.init({"w": jnp.eye(2, 5), "b": jnp.ones(3)}).scales)
+        {'b': (3,), 'w': (2,)}
+    """
+
+    position: PyTree
+    logdensity: Array
+    logdensity_grad: PyTree
+    count: Array  # type: ignore[assignment]
+    step_scale: Array
+    scales: PyTree
+
+
+State = HMCState | ScaledState
+Density = Callable[[Arrays], tuple[Array, Arrays]]
+
+
+class Phase(NamedTuple):
+    """A point and a velocity, with the log density and its gradient.
+
+    The velocity is in units of the scales, so it is standard normal whatever they are.
+    """
+
+    x: Arrays
+    u: Arrays
+    value: Array
+    grad: Arrays
+
+    def energy(self, space: Space) -> Array:
+        return space.inner(self.x, self.u, self.u) / 2 - self.value
+
+
+def leapfrog(
+    space: Space,
+    density: Density,
+    start: Phase,
+    step_size: Array,
+    num_steps: ArrayLike,
+    scales: Arrays | None = None,
+) -> Phase:
+    """Alternates kicks by the gradient with geodesics. Each is exact, and so keeps volume."""
+    inverses = None if scales is None else [1 / part for part in scales]
+
+    def kick(phase: Phase, time: Array) -> Phase:
+        return phase._replace(u=add(phase.u, time, stretch(space, scales, phase.grad)))
+
+    def move(phase: Phase) -> Phase:
+        x, u = drift(space, phase.x, stretch(space, scales, phase.u), step_size)
+        return Phase(x, stretch(space, inverses, u), *density(x))
+
+    start = kick(start, step_size / 2)
+    end = repeat(num_steps, lambda _, phase: kick(move(phase), step_size), start)
+    return kick(end, -step_size / 2)
+
+
+def set_out(key: Array, space: Space, state: State) -> tuple[Phase, Arrays | None]:
+    """The state's point with a new velocity, and its scales if it has any."""
+    points = dict(zip(space.leaves, space.start, strict=True))
+    check_buffers("logdensity_grad", by_path(state.logdensity_grad), points, space.leaves)
+    u = draw_velocity(key, space, space.start)
+    start = Phase(space.start, u, state.logdensity, space.arrays(state.logdensity_grad))
+    return start, read_scales(space, state.scales) if isinstance(state, ScaledState) else None
+
+
+def arrive(space: Space, state: State, end: Phase) -> State:
+    return state._replace(
+        position=space.tree(end.x),
+        logdensity=end.value,
+        logdensity_grad=space.mirror(end.grad),
+        count=state.count + 1,
+    )
+
+
+def hamiltonian_kernel(
+    logdensity: LogDensity,
+    manifolds: Manifolds,
+    step: Callable[..., tuple[State, Info]],
+    has_scales: bool,
+) -> Kernel:
+    begin = starter(logdensity, manifolds)
+
+    def init(position: PyTree, *args: Any) -> State:
+        space, value, grad = begin(position, *args)
+        count, one = jnp.zeros((), jnp.int32), jnp.ones((), space.dtype)
+        state = HMCState(space.tree(space.start), value, space.mirror(grad), count, one)
+        return ScaledState(*state, space.mirror(unit_scales(space))) if has_scales else state
+
+    # Warm-up measures the draws in their metric, and a Kernel is a pair that users unpack.
+    vars(step)["manifolds"] = manifolds
+    return Kernel(init, step)

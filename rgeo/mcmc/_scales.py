@@ -1,0 +1,119 @@
+"""Scales: how far each part of a position moves in a step, and how draws reveal them.
+
+A scale multiplies the step of one factor of the product manifold: a coordinate of a flat leaf, or
+a point of a curved one. That is the same as dividing the factor's metric by the scale squared,
+which keeps its geodesics and changes its volume by a constant, so the target stays exact. Unequal
+scales within a curved point would bend its geodesics.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rgeo._leaves.paths import PyTree, by_path
+from rgeo._leaves.space import Arrays, Space, add
+from rgeo._transforms.state import check_buffers
+from rgeo.manifolds._factors import factor_squares, scale_factors
+from rgeo.manifolds._forms import overrides
+from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.euclidean import Euclidean
+
+_GEOMETRY = ("inner", "project_tangent", "exp", "geodesic_flow")
+# A scale is at most this many times the width that the gradient shows,
+_MOST_OVER_STIFFNESS = 2.0
+# and this many times the draws' own spread.
+_MOST_OVER_SPREAD = 2.0
+
+
+def _finest(space: Space) -> list[Manifold]:
+    """Each leaf's manifold, with flat space cut into its coordinates."""
+    return [
+        Euclidean() if isinstance(m, Euclidean) and not overrides(m, Euclidean, _GEOMETRY) else m
+        for m, _ in space.leaves.values()
+    ]
+
+
+def _squares(space: Space, x: Arrays, u: Arrays) -> Arrays:
+    return list(map(factor_squares, _finest(space), x, u))
+
+
+def unit_scales(space: Space) -> Arrays:
+    shapes = jax.eval_shape(lambda x: _squares(space, x, x), space.start)
+    return list(map(jnp.ones_like, shapes))
+
+
+def read_scales(space: Space, scales: PyTree) -> Arrays:
+    """The arrays of a state's tree of scales, which must fit the position."""
+    found, expected = by_path(scales), dict(zip(space.leaves, unit_scales(space), strict=True))
+    check_buffers("scales", found, expected, space.leaves)
+    return [jnp.asarray(found[path], like.dtype) for path, like in expected.items()]
+
+
+def stretch(space: Space, scales: Arrays | None, u: Arrays) -> Arrays:
+    """Multiplies each factor of `u` by its scale."""
+    return u if scales is None else list(map(scale_factors, _finest(space), u, scales))
+
+
+class Evidence(NamedTuple):
+    """Sums over pairs of successive draws, with a number for each factor.
+
+    Half the squared difference of two draws estimates a variance. Unlike a deviation from the
+    mean, it needs no mean on the manifold, and a chain that is still drifting does not inflate it.
+
+    Attributes:
+        spread: Of the position.
+        force: Of the gradient.
+        dimension: The squared length of standard normal noise.
+    """
+
+    spread: Arrays
+    force: Arrays
+    dimension: Arrays
+
+
+def no_evidence(scales: Arrays) -> Evidence:
+    return Evidence(*[list(map(jnp.zeros_like, scales))] * 3)
+
+
+def observe(space: Space, before: Any, after: Any, noise: Arrays) -> Evidence:
+    """The evidence of two successive states, given standard normal noise at the second."""
+    x, y, pull, next_pull = (
+        space.arrays(tree)
+        for tree in (before.position, after.position, before.logdensity_grad, after.logdensity_grad)
+    )
+    chord = add(y, -1, x)
+    ends = (_squares(space, end, space.each("project_tangent", end, chord)) for end in (x, y))
+    change = add(next_pull, -1, space.transport(x, y, pull))
+    return Evidence(
+        [_squared_length(a, b) / 2 for a, b in zip(*ends, strict=True)],
+        [square / 2 for square in _squares(space, y, change)],
+        _squares(space, y, noise),
+    )
+
+
+def _squared_length(a: Array, b: Array) -> Array:
+    """Of a chord, from its squares in the metrics at its two ends. On `Positive` it is exact."""
+    least, half_log = jnp.minimum(a, b), jnp.abs(jnp.log(a / b)) / 2
+    return least * jnp.where((least > 0) & (half_log > 0), half_log / jnp.expm1(-half_log), 1) ** 2
+
+
+def estimate(evidence: Evidence, count: Array, scales: Arrays) -> Arrays:
+    """New scales from the sums over `count` pairs. A factor that never moved keeps its own.
+
+    The draws give a factor's whole width, and the gradients its width with all others held still.
+    The scale is the geometric mean of the two, which for independent normal factors is right after
+    one pair. Seyboldt, Carlson and Carpenter, "Preconditioning Hamiltonian Monte Carlo by
+    minimizing Fisher Divergence".
+    """
+
+    def one(spread: Array, force: Array, dimension: Array, old: Array) -> Array:
+        n = count.astype(old.dtype)
+        total = n * jnp.maximum(1, jnp.round(dimension / n))
+        wide, narrow = jnp.sqrt(spread / total), jnp.sqrt(total / force)
+        most = jnp.minimum(_MOST_OVER_SPREAD * wide, _MOST_OVER_STIFFNESS * narrow)
+        new = jnp.minimum(jnp.sqrt(wide) * jnp.sqrt(narrow), most)
+        return jnp.where(jnp.isfinite(new) & (new > 0), new, old)
+
+    return list(map(one, *evidence, scales))

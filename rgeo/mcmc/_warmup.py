@@ -1,0 +1,86 @@
+"""Learning scales in widening windows, along with the step size."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from rgeo._leaves.patterns import Manifolds
+from rgeo._leaves.space import Space, select
+from rgeo.mcmc._hamiltonian import ScaledState
+from rgeo.mcmc._kernel import Info, draw_velocity
+from rgeo.mcmc._scales import Evidence, estimate, no_evidence, observe, read_scales
+from rgeo.mcmc._tuning import BOLD_GAIN, Tuning, dual_average, position_size, start_tuning
+
+_FIRST_WINDOW = 10
+# The end of warm-up tunes the step to the final scales: this share, and at least a first window.
+_LAST_SHARE = 0.15
+# After the first window the step is about right, and bold swings would only bias it downwards.
+_CALM_GAIN = 5
+
+
+class Warmup(NamedTuple):
+    """What the present window has gathered. It opened after step number `opened`."""
+
+    tuning: Tuning
+    evidence: Evidence
+    opened: Array
+
+
+def window_ends(total: int) -> list[int]:
+    """The steps after which the scales change. Windows double, and the last takes what is left."""
+    last = total - max(_FIRST_WINDOW, int(_LAST_SHARE * total))
+    ends, end, width = [], _FIRST_WINDOW, _FIRST_WINDOW
+    while end + 2 * width <= last:
+        ends.append(end)
+        end, width = end + 2 * width, 2 * width
+    return [*ends, last] if last >= _FIRST_WINDOW else []
+
+
+def start_warmup(state: ScaledState, manifolds: Manifolds) -> Warmup:
+    scales = read_scales(Space(state.position, manifolds), state.scales)
+    return Warmup(start_tuning(state), no_evidence(scales), jnp.zeros((), jnp.int32))
+
+
+def warm_up(
+    warmup: Warmup,
+    key: Array,
+    manifolds: Manifolds,
+    before: ScaledState,
+    state: ScaledState,
+    info: Info,
+    done: Array,
+    total: int,
+    target: ArrayLike,
+) -> tuple[Warmup, ScaledState]:
+    """Learns from the step that led from `before` to `state`, number `done` of `total`."""
+    space, count, is_first = (
+        Space(state.position, manifolds),
+        done - warmup.opened,
+        warmup.opened == 0,
+    )
+    # Once there are scales, they are the unit of the step.
+    gain, size = select(is_first, (BOLD_GAIN, position_size(state)), (_CALM_GAIN, 1))
+    gain = gain.astype(space.dtype)
+    tuning, log_step = dual_average(warmup.tuning, state, info, count, target, gain, size)
+    seen = observe(space, before, state, draw_velocity(key, space, space.start))
+    evidence = jax.tree.map(jnp.add, warmup.evidence, seen)
+    scales = read_scales(space, state.scales)
+    log_step = jnp.where(done < total, log_step, tuning.average)
+    within = Warmup(tuning, evidence, warmup.opened), log_step, scales
+
+    # The factor whose scale was most too large set the old step, and keeps the step it had.
+    learnt = estimate(evidence, count, scales)
+    shrinks = [
+        jnp.max(a / b, initial=0).astype(space.dtype) for a, b in zip(scales, learnt, strict=True)
+    ]
+    centre = tuning.average + jnp.log(functools.reduce(jnp.maximum, shrinks))
+    fresh = Warmup(Tuning(centre, jnp.zeros_like(centre), centre), no_evidence(scales), done)
+
+    closes = jnp.any(done == np.array(window_ends(total), np.int32))
+    warmup, log_step, scales = select(closes, (fresh, centre, learnt), within)
+    return warmup, state._replace(step_scale=jnp.exp(log_step), scales=space.mirror(scales))
