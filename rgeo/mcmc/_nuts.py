@@ -25,7 +25,7 @@ from rgeo.mcmc._hamiltonian import (
     set_out,
 )
 from rgeo.mcmc._kernel import Info, Kernel, LogDensity, evaluate, require_flow
-from rgeo.mcmc._turning import join, lone, push, reverse
+from rgeo.mcmc._turning import Span, entry, join, lone, push
 
 _DEEPEST = 30  # Steps are counted in 32 bits.
 
@@ -129,18 +129,19 @@ class _Path(NamedTuple):
     tail: Phase
     head: Phase
     direction: Array
-    span: Array
+    span: Span
     draw: _Draw
     has_moved: Array
     depth: Array
     tally: _Tally
+    stack: Span
 
 
 class _Piece(NamedTuple):
-    """The new half of a path, while it grows. `spans` is the stack of its finished parts."""
+    """The new half of a path, while it grows. `stack` holds the spans of its finished parts."""
 
     head: Phase
-    spans: Array
+    stack: Span
     draw: _Draw
     length: Array
     tally: _Tally
@@ -168,36 +169,36 @@ def _explore(
         error = energy - here.energy
         sound = jnp.isfinite(error) & (error <= LARGEST_ENERGY_ERROR)
         log_weight = jnp.where(sound, -error, -jnp.inf)
-        spans, turned = push(piece.spans, piece.length, lone(space, head))
+        stack, turned = push(piece.stack, piece.length, lone(space, head))
         acceptance = piece.tally.acceptance + jnp.exp(jnp.minimum(0, log_weight))
         tally = _Tally(piece.tally.steps + 1, acceptance, turned, ~sound)
         draw = _Draw(head._replace(u=[]), energy, log_weight)
         draw = _by_weight(chances(tally.steps), piece.draw, draw)
-        return _Piece(head, spans, draw, piece.length + 1, tally)
+        return _Piece(head, stack, draw, piece.length + 1, tally)
 
     def double(path: _Path) -> _Path:
         coin, chance = coins[path.depth]
         tail, head, direction, span = select(
             coin < 0.5,
             (path.tail, path.head, path.direction, path.span),
-            (path.head, path.tail, -path.direction, reverse(path.span)),
+            (path.head, path.tail, -path.direction, path.span.reversed()),
         )
-        spans = lax.broadcast(jnp.zeros_like(span), (max_depth,))
         piece = while_loop(
             lambda piece: piece.tally.is_open & (piece.length < 1 << path.depth),
             functools.partial(extend, direction),
-            _Piece(head, spans, here._replace(log_weight=zero - jnp.inf), none, path.tally),
+            _Piece(head, path.stack, here._replace(log_weight=zero - jnp.inf), none, path.tally),
         )
         # From a start inside a piece that turned or diverged, the path would have ended there. So
         # drawing from such a piece could not be undone.
         draw, moves = _favouring_new(chance, path.draw, piece.draw, piece.tally.is_open)
-        span, turned = join(span, piece.spans[path.depth])
+        span, turned = join(span, entry(piece.stack, path.depth))
         tally = piece.tally._replace(turned=piece.tally.turned | turned)
-        has_moved = path.has_moved | moves
-        return _Path(tail, piece.head, direction, span, draw, has_moved, path.depth + 1, tally)
+        has_moved, depth = path.has_moved | moves, path.depth + 1
+        return _Path(tail, piece.head, direction, span, draw, has_moved, depth, tally, piece.stack)
 
-    tally = _Tally(none, zero, no, no)
-    path = _Path(start, start, zero + 1, lone(space, start), here, no, none, tally)
+    span, tally = lone(space, start), _Tally(none, zero, no, no)
+    stack = Span(*(lax.broadcast(row, (max_depth,)) for row in span))
+    path = _Path(start, start, zero + 1, span, here, no, none, tally, stack)
     return while_loop(lambda path: path.tally.is_open & (path.depth < max_depth), double, path)
 
 

@@ -5,11 +5,12 @@ each in its manifold's frame. The test reads the path's own states alone, and gi
 from either end, which is all that reversibility asks. It needs no logarithm or transport between
 distant points, so it has no cut locus. On a sphere the sum is along the chord, and a free path
 turns once it is half way round.
-
-A span is all that the test keeps of a stretch of path: an array whose three rows are the first
-velocity, the last, and the sum.
 """
 
+import functools
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -18,46 +19,60 @@ from rgeo._numerics.loops import while_loop
 from rgeo.mcmc._hamiltonian import Phase
 
 
-def lone(space: Space, phase: Phase) -> Array:
+class Span(NamedTuple):
+    """All that the test keeps of a stretch of path: the velocities at its ends, and their sum."""
+
+    first: Array
+    last: Array
+    total: Array
+
+    def reversed(self) -> "Span":
+        return Span(self.last, self.first, self.total)
+
+
+def lone(space: Space, phase: Phase) -> Span:
     """The span of one state."""
     parts = [
         half.astype(space.dtype).ravel()
         for part in space.each("to_frame", phase.x, phase.u)
         for half in ((part.real, part.imag) if jnp.iscomplexobj(part) else (part,))
     ]
-    return lax.broadcast(jnp.concatenate(parts), (3,))
+    return Span(*[jnp.concatenate(parts)] * 3)
 
 
-def reverse(span: Array) -> Array:
-    first, last, total = span
-    return jnp.stack([last, first, total])
+def has_turned(span: Span) -> Array:
+    return jnp.minimum(jnp.sum(span.first * span.total), jnp.sum(span.last * span.total)) <= 0
 
 
-def join(left: Array, right: Array) -> tuple[Array, Array]:
+def join(left: Span, right: Span) -> tuple[Span, Array]:
     """The span of two neighbours, and whether it has turned.
 
     A path that has gone right round looks straight again. So each half is tested too, together
     with the nearest state of the other.
     """
-    (first, before, left_sum), (after, last, right_sum) = left, right
-    whole = jnp.stack([first, last, left_sum + right_sum])
-    spans = (whole, (first, after, left_sum + after), (before, last, before + right_sum))
-    leads = jnp.stack([end * total for *ends, total in spans for end in ends]).sum(-1)
-    return whole, jnp.any(leads <= 0)
+    whole = Span(left.first, right.last, left.total + right.total)
+    early = Span(left.first, right.first, left.total + right.first)
+    late = Span(left.last, right.last, left.last + right.total)
+    return whole, has_turned(whole) | has_turned(early) | has_turned(late)
 
 
-def push(spans: Array, count: Array, span: Array) -> tuple[Array, Array]:
+def entry(stack: Span, level: Array) -> Span:
+    return Span(*(lax.dynamic_index_in_dim(rows, level, keepdims=False) for rows in stack))
+
+
+def push(stack: Span, count: Array, span: Span) -> tuple[Span, Array]:
     """Adds one state to a stack that holds `count`, and says whether a part that it ends turned.
 
     Entry k of the stack spans 2 ** k states, and is in use if bit k of `count` is set. So joining
     equal neighbours is the carry of adding one.
     """
 
-    def carry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def carry(state: tuple[Array, Span, Array]) -> tuple[Array, Span, Array]:
         level, span, turned = state
-        span, turns = join(spans[level], span)
+        span, turns = join(entry(stack, level), span)
         return level + 1, span, turned | turns
 
     start = jnp.zeros_like(count), span, jnp.array(False)
     level, span, turned = while_loop(lambda state: (count >> state[0]) & 1 == 1, carry, start)
-    return lax.dynamic_update_index_in_dim(spans, span, level, 0), turned
+    put = functools.partial(lax.dynamic_update_index_in_dim, index=level, axis=0)
+    return jax.tree.map(put, stack, span), turned
