@@ -7,6 +7,8 @@ import numpy as np
 # Among many entries a few pass 1.01 by chance, even in a good run.
 LARGEST_RHAT = 1.05
 FEWEST_DRAWS = 4
+# Ranking is slow, so in a large leaf it is kept for the entries whose moments differ most.
+_MOST_RANKED = 200
 
 
 def rhat(draws: np.ndarray) -> float:
@@ -18,6 +20,8 @@ def rhat(draws: np.ndarray) -> float:
     chains, half = len(draws), draws.shape[1] // 2
     halves = np.concatenate([draws[:, :half], draws[:, -half:]]).reshape(2 * chains * half, -1)
     columns = np.hstack([halves.real, halves.imag]) if np.iscomplexobj(halves) else halves
+    if columns.shape[1] > _MOST_RANKED:
+        columns = columns[:, _most_suspect(columns.reshape(2 * chains, half, -1))]
     size = len(columns)
     # Tied draws share their mean rank, so ranks come in halves.
     shares = (np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4)
@@ -32,3 +36,11 @@ def rhat(draws: np.ndarray) -> float:
         return float(np.sqrt(1 - 1 / half + between / within)) if within else np.inf
 
     return max((max(one(x), one(np.abs(x - np.median(x)))) for x in columns.T), default=1.0)
+
+
+def _most_suspect(halves: np.ndarray) -> np.ndarray:
+    """The entries whose means, and those whose deviations, differ most between the halves."""
+    means, deviations = halves.mean(1, dtype=float), halves.std(1, dtype=float)
+    unit = np.maximum(np.hypot(deviations.mean(0), means.std(0)), np.finfo(float).tiny)
+    order = np.argsort([means.std(0) / unit, deviations.std(0) / unit])
+    return np.unique(order[:, -_MOST_RANKED // 2 :])

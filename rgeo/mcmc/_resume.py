@@ -41,11 +41,15 @@ def _unless_same(count: Array, held: Any, found: Any) -> Any:
     rounding = epsilon(held[0])
     same = jnp.abs(held[0] - found[0]) <= rounding**0.5 + 16 * rounding * jnp.abs(held[0])
 
+    def largest(leaf: Array) -> Array:
+        axes = tuple(range(count.ndim, leaf.ndim))
+        return jnp.max(jnp.abs(leaf), axes, initial=0).astype(held[0].dtype)
+
+    # One leaf's gradient may be near 0 by chance, while its rounding error is not.
+    overall = jnp.stack(list(map(largest, jax.tree.leaves(found[1])))).max(0)
+
     def choose(old: Array, new: Array) -> Array:
-        axes = tuple(range(count.ndim, old.ndim))
-        change, size = (
-            jnp.max(jnp.abs(a), axes, keepdims=True, initial=0) for a in (new - old, new)
-        )
-        return jnp.where(change <= epsilon(old) ** 0.5 * size, old, new)
+        close = largest(new - old) <= epsilon(old) ** 0.5 * jnp.where(same, overall, largest(new))
+        return jnp.where(jnp.expand_dims(close, range(count.ndim, old.ndim)), old, new)
 
     return jnp.where(same, held[0], found[0]), jax.tree.map(choose, held[1], found[1])
