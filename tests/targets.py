@@ -4,11 +4,18 @@ import functools
 
 import jax
 import numpy as np
+import scipy.special
 
 import rgeo
 
 # E[x·μ] under von Mises-Fisher on the 2-sphere with κ = 5.
 VMF_MEAN = 1 / np.tanh(5) - 1 / 5
+
+
+def vmf_mean(size, sharpness):
+    """E[x·μ] for unit vectors of this size."""
+    above, below = (scipy.special.ive(size / 2 - k, np.maximum(sharpness, 1e-30)) for k in (0, 1))
+    return above / below
 
 
 def vmf(x):

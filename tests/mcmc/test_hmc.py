@@ -150,7 +150,7 @@ def test_jitter_varies_the_number_of_steps_evenly():
     np.testing.assert_allclose(counts / len(steps), 0.2, atol=0.04)
 
 
-@pytest.mark.parametrize("sampler", [hmc, rgeo.mcmc.sgld, rgeo.mcmc.sghmc])
+@pytest.mark.parametrize("sampler", [hmc, rgeo.mcmc.nuts, rgeo.mcmc.sgld, rgeo.mcmc.sghmc])
 @pytest.mark.parametrize(
     ("manifolds", "step_size", "start", "message"),
     [

@@ -1,0 +1,33 @@
+import contextlib
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from blackjax.util import run_inference_algorithm
+
+from rgeo.mcmc import hmc, nuts, sample, sghmc, sgld
+
+KEY, START = jax.random.key(0), np.float32([3, -3])
+EVERY_KERNEL = pytest.mark.parametrize("make", [nuts, hmc, sgld, sghmc])
+
+
+@EVERY_KERNEL
+def test_blackjax_runs_it(make):
+    kernel = make(lambda x: -x @ x / 2, {}, 0.15)
+    last, (states, infos) = run_inference_algorithm(KEY, kernel, 4000, initial_position=START)
+    assert last.count == 4000 and infos.acceptance_rate.mean() > 0.9
+    np.testing.assert_allclose(states.position.std(), 1, atol=0.15)
+    assert kernel.init(START, jax.random.PRNGKey(0)).logdensity == -9
+
+
+@EVERY_KERNEL
+@pytest.mark.parametrize("asked", [None, "bfloat16"])
+def test_the_densitys_products_have_full_precision_unless_the_user_says_otherwise(make, asked):
+    kernel = make(lambda x: -x @ x, {})
+    with jax.default_matmul_precision(asked) if asked else contextlib.nullcontext():
+        program = str(jax.make_jaxpr(lambda x: sample(KEY, kernel, x, 2))(jnp.asarray(START)))
+    precise = re.findall(r"precision=\(Precision.HIGHEST", program)
+    assert "dot_general" in program
+    assert len(precise) == (0 if asked else program.count("dot_general"))

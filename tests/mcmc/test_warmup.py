@@ -1,0 +1,65 @@
+import functools
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import rgeo
+from rgeo.mcmc import Kernel, hmc, nuts, sample
+from rgeo.mcmc._warmup import window_ends
+from tests.cases import each, same_bits
+from tests.targets import assert_mean, long_run, vmf, vmf_mean
+
+KEY, SPHERE = jax.random.key(0), rgeo.Sphere()
+KERNELS = {"nuts": nuts, "hmc": functools.partial(hmc, num_steps=4, jitter=0.5, learn_scales=True)}
+WIDTHS, SHARPNESS = np.array([1e-3, 1, 1e3]), np.array([5, 1e4])
+START = {"free": np.ones(3), "rows": np.eye(2, 3)}
+
+
+def logdensity(p):
+    return SHARPNESS @ p["rows"][:, 0] - jnp.sum((p["free"] / WIDTHS - 2) ** 2) / 2
+
+
+@each("make", KERNELS, ["nuts"])
+def test_each_coordinate_and_each_point_learns_its_width_and_the_moments_are_exact(make):
+    kernel = make(logdensity, {"rows": SPHERE})
+    run = long_run(KEY, kernel, START, 1200, 300, num_chains=32, tune=True)
+    assert np.all(np.abs(np.log(run.state.scales["free"] / WIDTHS[None])) < 0.2)
+    assert np.all(np.abs(np.log(run.state.scales["rows"] * SHARPNESS[None] ** 0.5)) < 0.3)
+    np.testing.assert_allclose(run.acceptance_probs.mean(), 0.8, atol=0.06)
+    assert run.stats["n_steps"].mean() < 8
+
+    free, rows = (np.asarray(run.positions[name], float) for name in START)
+    assert_mean(free, 2 * WIDTHS)
+    assert_mean((free / WIDTHS - 2) ** 2, 1, scale=2)
+    gaps = 1 - vmf_mean(3, SHARPNESS)
+    assert_mean(1 - rows[..., 0], gaps, scale=2 * gaps)
+    assert "Warning" not in str(run)
+
+
+@each("make", KERNELS, ())
+def test_a_tuned_run_resumes_bit_for_bit(make):
+    kernel = make(logdensity, {"rows": SPHERE})
+    whole, first = (sample(KEY, kernel, START, n, 40, num_chains=2, tune=True) for n in (20, 10))
+    rest = sample(KEY, kernel, pickle.loads(pickle.dumps(first.state)), 10)
+    later = jax.tree.map(lambda x: x[:, 10:], (whole.positions, whole.stats))
+    assert same_bits((rest.positions, rest.stats, rest.state), (*later, whole.state))
+
+
+def test_windows_widen_and_leave_the_end_to_the_step_size():
+    for total in (20, 57, 150, 1000, 10_000):
+        ends = window_ends(total)
+        assert np.all(np.diff(np.diff([0, *ends])) > 0)
+        assert 0.5 * total <= ends[-1] <= total - 10
+    assert window_ends(19) == []
+
+
+def test_slips_are_named():
+    init, step = nuts(vmf, SPHERE)
+    state = init(np.eye(3)[0])
+    with pytest.raises(ValueError, match=r"functools\.wraps"):
+        sample(KEY, Kernel(init, lambda *args: step(*args)), state, 1, 50, tune=True)
+    with pytest.raises(ValueError, match="scales"):
+        step(KEY, state._replace(scales=np.ones(3)))
