@@ -56,3 +56,7 @@ def identifiable(draws: dict[str, Any]) -> np.ndarray:
     covariance = (axes * signal[..., None, :]) @ axes.mT
     entries = covariance[..., *np.triu_indices(_SIZE)]
     return np.concatenate([draws["mean"], np.sort(signal), draws["noise"][..., None], entries], -1)
+
+
+def identifiable_from_flat(draws: dict[str, jax.Array]) -> np.ndarray:
+    return identifiable(jax.vmap(jax.vmap(from_flat))(draws))

@@ -21,10 +21,11 @@ from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.euclidean import Euclidean
 
 _GEOMETRY = ("inner", "project_tangent", "exp", "geodesic_flow")
-# A scale is at most this many times the width that the gradient shows,
-_MOST_OVER_STIFFNESS = 2.0
-# and this many times the draws' own spread.
-_MOST_OVER_SPREAD = 2.0
+# Bounds on a scale, as multiples of the whole width and of the width with all else held still.
+_MOST_OF_WHOLE_EARLY, _MOST_OF_WHOLE, _LEAST_OF_WHOLE = 10.0, 2.0, 0.85
+_MOST_OF_HELD = 2.0
+# A shorter window may still be on its way to the bulk of the target, and shows no whole width.
+_SETTLED_COUNT = 40
 
 
 def _finest(space: Space) -> list[Manifold]:
@@ -106,14 +107,20 @@ def estimate(evidence: Evidence, count: Array, scales: Arrays) -> Arrays:
     The scale is the geometric mean of the two, which for independent normal factors is right after
     one pair. Seyboldt, Carlson and Carpenter, "Preconditioning Hamiltonian Monte Carlo by
     minimizing Fisher Divergence".
-    """
 
-    def one(spread: Array, force: Array, dimension: Array, old: Array) -> Array:
+    A coordinate that is tied to another is far wider than its gradient shows. At that mean it would
+    be left behind, since paths end when most coordinates have turned, so it gets nearly its whole
+    width. A curved point does not: its width may be along a symmetry that is not worth crossing.
+    """
+    is_settled = count >= _SETTLED_COUNT
+
+    def one(spread: Array, force: Array, noise: Array, old: Array) -> Array:
         n = count.astype(old.dtype)
-        total = n * jnp.maximum(1, jnp.round(dimension / n))
-        wide, narrow = jnp.sqrt(spread / total), jnp.sqrt(total / force)
-        most = jnp.minimum(_MOST_OVER_SPREAD * wide, _MOST_OVER_STIFFNESS * narrow)
-        new = jnp.minimum(jnp.sqrt(wide) * jnp.sqrt(narrow), most)
+        dimension = jnp.maximum(1, jnp.round(noise / n))
+        whole, held = jnp.sqrt(spread / (n * dimension)), jnp.sqrt(n * dimension / force)
+        most = jnp.where(is_settled, _MOST_OF_WHOLE * whole, _MOST_OF_WHOLE_EARLY * whole)
+        new = jnp.minimum(jnp.sqrt(whole) * jnp.sqrt(held), jnp.minimum(most, _MOST_OF_HELD * held))
+        new = jnp.maximum(new, jnp.where(is_settled & (dimension == 1), _LEAST_OF_WHOLE * whole, 0))
         return jnp.where(jnp.isfinite(new) & (new > 0), new, old)
 
     return list(map(one, *evidence, scales))
