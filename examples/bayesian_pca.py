@@ -25,21 +25,21 @@ def main(out: Path = Path("out"), num_samples: int = 1000) -> None:
     def logdensity(p: dict[str, jax.Array]) -> jax.Array:
         along, totals = jnp.diag(p["axes"].T @ covariance @ p["axes"]), p["signal"] + p["noise"]
         inside = jnp.sum(jnp.log(totals) + along / totals)
-        outside = (size - 2) * jnp.log(p["noise"]) + (np.trace(covariance) - along.sum()) / p[
-            "noise"
-        ]
+        rest = np.trace(covariance) - along.sum()
+        outside = (size - 2) * jnp.log(p["noise"]) + rest / p["noise"]
         # Relative to the manifolds' volumes: uniform axes, and log-normal variances.
         prior = -jnp.sum(jnp.log(jnp.append(p["signal"], p["noise"])) ** 2) / (2 * 3**2)
         return prior - len(data) * (inside + outside) / 2
 
-    kernel = rgeo.mcmc.hmc(logdensity, MANIFOLDS, step_size=0.01, num_steps=20, jitter=0.5)
+    kernel = rgeo.mcmc.nuts(logdensity, MANIFOLDS)
     start = {"axes": jnp.eye(size, 2), "signal": jnp.ones(2), "noise": jnp.array(1.0)}
     run = rgeo.mcmc.sample(
         jax.random.key(0), kernel, start, num_samples, 500, num_chains=4, tune=True
     )
-    print(f"acceptance {run.acceptance_probs.mean():.2f}, divergences {run.n_divergent.sum()}")
+    print(run)
 
-    # The model cannot tell an axis from its opposite, nor the two apart, so they are lined up.
+    # The model cannot tell an axis from its opposite, nor the two apart. So the run may warn that
+    # its chains disagree about them, and they are lined up before they are compared.
     values, vectors = (part[..., ::-1] for part in np.linalg.eigh(covariance))
     axes, signal, noise = (np.concatenate(run.positions[name]) for name in MANIFOLDS)
     order = np.argsort(-signal)
