@@ -177,7 +177,7 @@ def _explore(
         return _Piece(head, stack, draw, piece.length + 1, tally)
 
     def double(path: _Path) -> _Path:
-        coin, chance = coins[path.depth]
+        coin, chance = entry(coins, path.depth)
         tail, head, direction, span = select(
             coin < 0.5,
             (path.tail, path.head, path.direction, path.span),

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
+from rgeo._leaves.paths import PyTree
 from rgeo.mcmc._hamiltonian import State
 from rgeo.mcmc._kernel import Info
 
@@ -28,10 +29,9 @@ def start_tuning(state: State) -> Tuning:
     return Tuning(log_scale + math.log(10), jnp.zeros_like(log_scale), log_scale)
 
 
-def position_size(state: State) -> Array:
-    """The largest entry, or 1."""
-    moving = [x for x in jax.tree.leaves(state.position) if jnp.issubdtype(x.dtype, jnp.inexact)]
-    dtype = state.step_scale.dtype
+def largest_entry(arrays: PyTree, dtype: DTypeLike) -> Array:
+    """In size, and at least 1."""
+    moving = [x for x in jax.tree.leaves(arrays) if jnp.issubdtype(x.dtype, jnp.inexact)]
     return jnp.stack([jnp.max(jnp.abs(x), initial=1).astype(dtype) for x in moving]).max()
 
 
@@ -64,7 +64,7 @@ def tune_step(
     tuning: Tuning, state: State, info: Info, done: Array, total: int, target: ArrayLike
 ) -> tuple[Tuning, State]:
     """Adjusts the step after `done` of `total` steps, and settles it after the last."""
-    size = position_size(state)
+    size = largest_entry(state.position, state.step_scale.dtype)
     tuning, log_scale = dual_average(tuning, state, info, done, target, BOLD_GAIN, size)
     step_scale = jnp.exp(jnp.where(done < total, log_scale, tuning.average))
     return tuning, state._replace(step_scale=jnp.where(done <= total, step_scale, state.step_scale))

@@ -8,7 +8,7 @@ turns once it is half way round.
 """
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,10 @@ from jax import Array, lax
 
 from rgeo._leaves.space import Space
 from rgeo._numerics.loops import while_loop
+from rgeo._numerics.sharding import partitioned
 from rgeo.mcmc._hamiltonian import Phase
+
+Rows = TypeVar("Rows")
 
 
 class Span(NamedTuple):
@@ -33,11 +36,11 @@ class Span(NamedTuple):
 def lone(space: Space, phase: Phase) -> Span:
     """The span of one state."""
     parts = [
-        half.astype(space.dtype).ravel()
+        half.astype(space.dtype)
         for part in space.each("to_frame", phase.x, phase.u)
         for half in ((part.real, part.imag) if jnp.iscomplexobj(part) else (part,))
     ]
-    return Span(*[jnp.concatenate(parts)] * 3)
+    return Span(*[partitioned(lambda parts: jnp.concatenate(parts, None), parts)] * 3)
 
 
 def has_turned(span: Span) -> Array:
@@ -56,8 +59,10 @@ def join(left: Span, right: Span) -> tuple[Span, Array]:
     return whole, has_turned(whole) | has_turned(early) | has_turned(late)
 
 
-def entry(stack: Span, level: Array) -> Span:
-    return Span(*(lax.dynamic_index_in_dim(rows, level, keepdims=False) for rows in stack))
+def entry(stack: Rows, level: Array) -> Rows:
+    """That row of each array."""
+    take = functools.partial(lax.dynamic_index_in_dim, keepdims=False)
+    return jax.tree.map(lambda rows: partitioned(take, rows, level), stack)
 
 
 def push(stack: Span, count: Array, span: Span) -> tuple[Span, Array]:
@@ -74,5 +79,5 @@ def push(stack: Span, count: Array, span: Span) -> tuple[Span, Array]:
 
     start = jnp.zeros_like(count), span, jnp.array(False)
     level, span, turned = while_loop(lambda state: (count >> state[0]) & 1 == 1, carry, start)
-    put = functools.partial(lax.dynamic_update_index_in_dim, index=level, axis=0)
-    return jax.tree.map(put, stack, span), turned
+    put = functools.partial(lax.dynamic_update_index_in_dim, axis=0)
+    return jax.tree.map(lambda rows, row: partitioned(put, rows, row, level), stack, span), turned

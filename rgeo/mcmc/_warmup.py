@@ -14,7 +14,7 @@ from rgeo._leaves.space import Space, select
 from rgeo.mcmc._hamiltonian import ScaledState
 from rgeo.mcmc._kernel import Info, draw_velocity
 from rgeo.mcmc._scales import Evidence, estimate, no_evidence, observe, read_scales
-from rgeo.mcmc._tuning import BOLD_GAIN, Tuning, dual_average, position_size, start_tuning
+from rgeo.mcmc._tuning import BOLD_GAIN, Tuning, dual_average, largest_entry, start_tuning
 
 _FIRST_WINDOW = 10
 # The end of warm-up tunes the step to the final scales: this share, and at least a first window.
@@ -58,13 +58,10 @@ def warm_up(
     target: ArrayLike,
 ) -> tuple[Warmup, ScaledState]:
     """Learns from the step that led from `before` to `state`, number `done` of `total`."""
-    space, count, is_first = (
-        Space(state.position, manifolds),
-        done - warmup.opened,
-        warmup.opened == 0,
-    )
+    space, count = Space(state.position, manifolds), done - warmup.opened
     # Once there are scales, they are the unit of the step.
-    gain, size = select(is_first, (BOLD_GAIN, position_size(state)), (_CALM_GAIN, 1))
+    at_first = BOLD_GAIN, largest_entry(space.start, space.dtype)
+    gain, size = select(warmup.opened == 0, at_first, (_CALM_GAIN, 1))
     gain = gain.astype(space.dtype)
     tuning, log_step = dual_average(warmup.tuning, state, info, count, target, gain, size)
     seen = observe(space, before, state, draw_velocity(key, space, space.start))

@@ -26,16 +26,16 @@ def test_steps_from_exact_draws_keep_a_skewed_target_at_short_and_long_steps():
     logs = np.log(rng.gamma([0.7, 4], size=(count, 2))).astype("f")
 
     @optimized
-    def move(step_size):
+    def move(step_size, starts):
         init, step = nuts(lambda x: jnp.sum(jnp.array([0.7, 4]) * x - jnp.exp(x)), {}, step_size)
 
         def chain(key, x):
             return jax.lax.scan(lambda s, k: step(k, s), init(x), jax.random.split(key, 3))[0]
 
-        return jax.vmap(chain)(jax.random.split(KEY, count), logs).position
+        return jax.vmap(chain)(jax.random.split(KEY, count), starts).position
 
     for step_size in (0.35, 0.8):
-        found = np.asarray(move(step_size), float)
+        found = np.asarray(move(step_size, logs), float)
         assert np.mean(found != logs) > 0.95
         shares = scipy.special.gammainc([0.7, 4], np.exp(found))  # Uniform, if the target is kept.
         for power, moment in [(1, 0), (2, 1 / 12)]:

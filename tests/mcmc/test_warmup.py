@@ -63,3 +63,16 @@ def test_slips_are_named():
         sample(KEY, Kernel(init, lambda *args: step(*args)), state, 1, 50, tune=True)
     with pytest.raises(ValueError, match="scales"):
         step(KEY, state._replace(scales=np.ones(3)))
+
+
+@each("make", KERNELS, ["nuts"])
+def test_warm_up_leaves_functions_keys_and_integers_alone(make):
+    position = {"x": np.eye(3)[0], "f": vmf, "key": KEY, "n": 3}
+    kernel = make(lambda p: p["f"](p["x"]), SPHERE)
+
+    def scale(key):
+        state = sample(key, kernel, position, 4, 20, tune=True).state
+        assert state.position["f"] is vmf
+        return state.scales["x"]
+
+    assert jax.eval_shape(scale, KEY).shape == ()
