@@ -179,7 +179,7 @@ def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
         run, tuning = carry
         state, info = step(run.state)
         if plan.tune:
-            tuning, state = _tune(plan, target, key, tuning, run.state, state, info, i + 1)
+            tuning, state = _tune(plan, target, key, tuning, state, info, i + 1)
         if plan.progress:
             due = ((i + 1) % plan.progress == 0) | (i + 1 == total)
             report(due, f"step {{step}} of {total}", step=i + 1)
@@ -233,7 +233,6 @@ def _tune(
     target: ArrayLike,
     key: Array,
     tuning: Any,
-    before: Any,
     state: State,
     info: Info,
     done: Array,
@@ -243,9 +242,7 @@ def _tune(
 
     def learn(carry: tuple[Any, State]) -> tuple[Any, State]:
         noise_key = jax.random.fold_in(key, -done)  # No step has this one.
-        states, manifolds = reveal((before, carry[1])), vars(plan.step)["manifolds"]
-        return hide(
-            warm_up(carry[0], noise_key, manifolds, *states, info, done, plan.burn_in, target)
-        )
+        (warmup, now), manifolds = reveal(carry), vars(plan.step)["manifolds"]
+        return hide(warm_up(warmup, noise_key, manifolds, now, info, done, plan.burn_in, target))
 
     return when(done <= plan.burn_in, learn, (tuning, state))

@@ -6,7 +6,7 @@ which keeps its geodesics and changes its volume by a constant, so the target st
 scales within a curved point would bend its geodesics.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ _GEOMETRY = ("inner", "project_tangent", "exp", "geodesic_flow")
 _MOST_OF_WHOLE_EARLY, _MOST_OF_WHOLE, _LEAST_OF_WHOLE = 10.0, 2.0, 0.85
 _MOST_OF_HELD = 2.0
 # A shorter window may still be on its way to the bulk of the target, and shows no whole width.
-_SETTLED_COUNT = 40
+SETTLED_COUNT = 40
 
 
 def _finest(space: Space) -> list[Manifold]:
@@ -58,10 +58,10 @@ def stretch(space: Space, scales: Arrays | None, u: Arrays) -> Arrays:
 
 
 class Evidence(NamedTuple):
-    """Sums over pairs of successive draws, with a number for each factor.
+    """Sums over pairs of draws a few steps apart, with a number for each factor.
 
     Half the squared difference of two draws estimates a variance. Unlike a deviation from the
-    mean, it needs no mean on the manifold, and a chain that is still drifting does not inflate it.
+    mean, it needs no mean on the manifold, and a chain that is still drifting barely inflates it.
 
     Attributes:
         spread: Of the position.
@@ -78,12 +78,16 @@ def no_evidence(scales: Arrays) -> Evidence:
     return Evidence(*[list(map(jnp.zeros_like, scales))] * 3)
 
 
-def observe(space: Space, before: Any, after: Any, noise: Arrays) -> Evidence:
-    """The evidence of two successive states, given standard normal noise at the second."""
-    x, y, pull, next_pull = (
-        space.arrays(tree)
-        for tree in (before.position, after.position, before.logdensity_grad, after.logdensity_grad)
-    )
+class Sighting(NamedTuple):
+    """A draw, and the log density's gradient there."""
+
+    x: Arrays
+    grad: Arrays
+
+
+def observe(space: Space, before: Sighting, after: Sighting, noise: Arrays) -> Evidence:
+    """The evidence of two draws, given standard normal noise at the second."""
+    (x, pull), (y, next_pull) = before, after
     chord = add(y, -1, x)
     ends = (_squares(space, end, space.each("project_tangent", end, chord)) for end in (x, y))
     change = add(next_pull, -1, space.transport(x, y, pull))
@@ -112,7 +116,7 @@ def estimate(evidence: Evidence, count: Array, scales: Arrays) -> Arrays:
     be left behind, since paths end when most coordinates have turned, so it gets nearly its whole
     width. A curved point does not: its width may be along a symmetry that is not worth crossing.
     """
-    is_settled = count >= _SETTLED_COUNT
+    is_settled = count >= SETTLED_COUNT
 
     def one(spread: Array, force: Array, noise: Array, old: Array) -> Array:
         n = count.astype(old.dtype)

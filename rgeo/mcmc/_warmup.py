@@ -13,7 +13,15 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space, select
 from rgeo.mcmc._hamiltonian import ScaledState
 from rgeo.mcmc._kernel import Info, draw_velocity
-from rgeo.mcmc._scales import Evidence, estimate, no_evidence, observe, read_scales
+from rgeo.mcmc._scales import (
+    SETTLED_COUNT,
+    Evidence,
+    Sighting,
+    estimate,
+    no_evidence,
+    observe,
+    read_scales,
+)
 from rgeo.mcmc._tuning import BOLD_GAIN, Tuning, dual_average, largest_entry, start_tuning
 
 _FIRST_WINDOW = 10
@@ -21,14 +29,21 @@ _FIRST_WINDOW = 10
 _LAST_SHARE = 0.15
 # After the first window the step is about right, and bold swings would only bias it downwards.
 _CALM_GAIN = 5
+# A slow coordinate moves only part of its width in a step, and would get a scale that keeps it
+# slow. So once a window has settled, this many draws in a row are compared with the same one.
+_LONGEST_LAG = 8
 
 
 class Warmup(NamedTuple):
-    """What the present window has gathered. It opened after step number `opened`."""
+    """What the present window has gathered. It opened after step number `opened`.
+
+    `anchor` is the draw that the next is compared with.
+    """
 
     tuning: Tuning
     evidence: Evidence
     opened: Array
+    anchor: Sighting
 
 
 def window_ends(total: int) -> list[int]:
@@ -42,33 +57,39 @@ def window_ends(total: int) -> list[int]:
 
 
 def start_warmup(state: ScaledState, manifolds: Manifolds) -> Warmup:
-    scales = read_scales(Space(state.position, manifolds), state.scales)
-    return Warmup(start_tuning(state), no_evidence(scales), jnp.zeros((), jnp.int32))
+    space = Space(state.position, manifolds)
+    evidence = no_evidence(read_scales(space, state.scales))
+    return Warmup(start_tuning(state), evidence, jnp.zeros((), jnp.int32), _sighting(space, state))
+
+
+def _sighting(space: Space, state: ScaledState) -> Sighting:
+    return Sighting(space.start, space.arrays(state.logdensity_grad))
 
 
 def warm_up(
     warmup: Warmup,
     key: Array,
     manifolds: Manifolds,
-    before: ScaledState,
     state: ScaledState,
     info: Info,
     done: Array,
     total: int,
     target: ArrayLike,
 ) -> tuple[Warmup, ScaledState]:
-    """Learns from the step that led from `before` to `state`, number `done` of `total`."""
+    """Learns from the step that led to `state`, number `done` of `total`."""
     space, count = Space(state.position, manifolds), done - warmup.opened
     # Once there are scales, they are the unit of the step.
     at_first = BOLD_GAIN, largest_entry(space.start, space.dtype)
     gain, size = select(warmup.opened == 0, at_first, (_CALM_GAIN, 1))
     gain = gain.astype(space.dtype)
     tuning, log_step = dual_average(warmup.tuning, state, info, count, target, gain, size)
-    seen = observe(space, before, state, draw_velocity(key, space, space.start))
+    here = _sighting(space, state)
+    seen = observe(space, warmup.anchor, here, draw_velocity(key, space, space.start))
+    anchor = select((count < SETTLED_COUNT) | (count % _LONGEST_LAG == 0), here, warmup.anchor)
     evidence = jax.tree.map(jnp.add, warmup.evidence, seen)
     scales = read_scales(space, state.scales)
     log_step = jnp.where(done < total, log_step, tuning.average)
-    within = Warmup(tuning, evidence, warmup.opened), log_step, scales
+    within = Warmup(tuning, evidence, warmup.opened, anchor), log_step, scales
 
     # The factor whose scale was most too large set the old step, and keeps the step it had.
     learnt = estimate(evidence, count, scales)
@@ -76,7 +97,7 @@ def warm_up(
         jnp.max(a / b, initial=0).astype(space.dtype) for a, b in zip(scales, learnt, strict=True)
     ]
     centre = tuning.average + jnp.log(functools.reduce(jnp.maximum, shrinks))
-    fresh = Warmup(Tuning(centre, jnp.zeros_like(centre), centre), no_evidence(scales), done)
+    fresh = Warmup(Tuning(centre, jnp.zeros_like(centre), centre), no_evidence(scales), done, here)
 
     closes = jnp.any(done == np.array(window_ends(total), np.int32))
     warmup, log_step, scales = select(closes, (fresh, centre, learnt), within)

@@ -25,7 +25,7 @@ def logdensity(p):
 @each("make", KERNELS, ["nuts"])
 def test_each_coordinate_and_each_point_learns_its_width_and_the_moments_are_exact(make):
     kernel = make(logdensity, {"rows": SPHERE})
-    run = long_run(KEY, kernel, START, 1200, 300, num_chains=32, tune=True)
+    run = sample(KEY, kernel, START, 1200, 300, num_chains=32, tune=True)
     assert np.all(np.abs(np.log(run.state.scales["free"] / WIDTHS[None])) < 0.2)
     assert np.all(np.abs(np.log(run.state.scales["rows"] * SHARPNESS[None] ** 0.5)) < 0.3)
     np.testing.assert_allclose(run.acceptance_probs.mean(), 0.8, atol=0.06)
@@ -76,3 +76,13 @@ def test_warm_up_leaves_functions_keys_and_integers_alone(make):
         return state.scales["x"]
 
     assert jax.eval_shape(scale, KEY).shape == ()
+
+
+@pytest.mark.exhaustive
+def test_two_tied_coordinates_among_many_get_most_of_their_whole_width():
+    """With the other held still, each is a seventh as wide."""
+    covariance = np.eye(50)
+    covariance[0, 1] = covariance[1, 0] = 0.99
+    kernel = nuts(lambda x: -x @ np.linalg.inv(covariance) @ x / 2, {})
+    scales = long_run(KEY, kernel, np.ones(50), 1, 1000, num_chains=4, tune=True).state.scales
+    assert np.all((scales > 2 / 3) & (scales < 3 / 2))
