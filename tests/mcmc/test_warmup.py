@@ -86,3 +86,16 @@ def test_two_tied_coordinates_among_many_get_most_of_their_whole_width():
     kernel = nuts(lambda x: -x @ np.linalg.inv(covariance) @ x / 2, {})
     scales = long_run(KEY, kernel, np.ones(50), 1, 1000, num_chains=4, tune=True).state.scales
     assert np.all((scales > 2 / 3) & (scales < 3 / 2))
+
+
+@pytest.mark.exhaustive
+def test_bayesian_pca_of_the_wine_data_mixes_with_nothing_set_by_hand():
+    import arviz
+
+    from benchmarks import wine
+
+    kernel = nuts(wine.logdensity, wine.MANIFOLDS)
+    run = long_run(KEY, kernel, wine.START, 1000, 1000, num_chains=4, tune=True)
+    data = arviz.convert_to_dataset(wine.identifiable(run.positions))
+    assert arviz.rhat(data)["x"].max() < 1.01
+    assert float(arviz.ess(data)["x"].min()) > 18 * run.grad_evals.sum() / 1000
