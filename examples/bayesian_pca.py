@@ -61,10 +61,12 @@ def draw(
     left, right = figure.subplots(1, 2)
     for loadings, name in zip(axes.transpose(1, 2, 0), names, strict=True):
         left.scatter(*loadings, s=3, alpha=0.2, linewidths=0)
-        left.annotate(name, loadings.mean(axis=1), (8, 8), textcoords="offset points")
+        left.annotate(
+            name, loadings.mean(axis=1), (0, -36), textcoords="offset points", ha="center"
+        )
     left.scatter(*plain[:, :2].T, c="black", marker="+", label="plain PCA")
     left.set(xlabel="first axis", ylabel="second axis", title="posterior of the loadings")
-    left.margins(0.3, 0.1)
+    left.margins(0.2, 0.15)
     left.legend()
     right.hist(
         variances, np.geomspace(0.1, 10, 120), histtype="stepfilled", label=["first", "second"]

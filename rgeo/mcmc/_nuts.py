@@ -55,9 +55,9 @@ def nuts(
         ValueError: If a manifold has no geodesics, or a setting is out of range.
 
     Examples:
-        >>> kernel = rgeo.mcmc.nuts(lambda x: 5 * x[0], rgeo.Sphere(), max_depth=3)
+        >>> kernel = rgeo.mcmc.nuts(lambda x: 5 * x[0], rgeo.Sphere(), 1e-3, max_depth=3)
         >>> state, info = kernel.step(jax.random.key(0), kernel.init(jnp.array([0.0, 1.0])))
-        >>> int(info.tree_depth), int(info.n_steps)
+        >>> int(info.tree_depth), int(info.n_steps)  # Steps this short have not turned yet.
         (3, 7)
 
     References:

@@ -22,7 +22,7 @@ def logdensity(p):
     return SHARPNESS @ p["rows"][:, 0] - jnp.sum((p["free"] / WIDTHS - 2) ** 2) / 2
 
 
-@each("make", KERNELS, ["nuts"])
+@each("make", KERNELS, ["hmc"])
 def test_each_coordinate_and_each_point_learns_its_width_and_the_moments_are_exact(make):
     kernel = make(logdensity, {"rows": SPHERE})
     run = sample(KEY, kernel, START, 1200, 300, num_chains=32, tune=True)
