@@ -44,7 +44,8 @@ def _logistic() -> Target:
 
 def _schools(x: jax.Array) -> jax.Array:
     """Rubin's eight schools, not centred, with a half-Cauchy prior on their spread."""
-    effects, errors = np.float32([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
+    effects = np.array([28, 8, -3, 7, -1, 1, 18, 12], "f")
+    errors = np.array([15, 10, 16, 11, 9, 11, 10, 18], "f")
     mean, spread, offsets = x[0], jnp.exp(x[1]), x[2:]
     misfit = (effects - mean - spread * offsets) / errors
     prior = x[1] - jnp.log1p((spread / 5) ** 2) - ((mean / 5) ** 2 + offsets @ offsets) / 2

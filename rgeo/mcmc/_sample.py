@@ -240,7 +240,7 @@ def _tune(
     if not isinstance(state, ScaledState):
         return tune_step(tuning, state, info, done, plan.burn_in, target)
 
-    def learn(carry: tuple[Any, State]) -> tuple[Any, State]:
+    def learn(carry: tuple[Any, ScaledState]) -> tuple[Any, ScaledState]:
         noise_key = jax.random.fold_in(key, -done)  # No step has this one.
         (warmup, now), manifolds = reveal(carry), vars(plan.step)["manifolds"]
         return hide(warm_up(warmup, noise_key, manifolds, now, info, done, plan.burn_in, target))
