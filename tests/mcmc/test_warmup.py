@@ -22,10 +22,12 @@ def logdensity(p):
     return SHARPNESS @ p["rows"][:, 0] - jnp.sum((p["free"] / WIDTHS - 2) ** 2) / 2
 
 
-@each("make", KERNELS, ["hmc"])
+@each("make", KERNELS, ["nuts"])
 def test_each_coordinate_and_each_point_learns_its_width_and_the_moments_are_exact(make):
     kernel = make(logdensity, {"rows": SPHERE})
-    run = sample(KEY, kernel, START, 1200, 300, num_chains=32, tune=True)
+    # A scale grows by a few times its moves in each window, and short paths make small moves.
+    burn_in = 300 if make is nuts else 2000
+    run = sample(KEY, kernel, START, 1200, burn_in, num_chains=32, tune=True)
     assert np.all(np.abs(np.log(run.state.scales["free"] / WIDTHS[None])) < 0.2)
     assert np.all(np.abs(np.log(run.state.scales["rows"] * SHARPNESS[None] ** 0.5)) < 0.3)
     np.testing.assert_allclose(run.acceptance_probs.mean(), 0.8, atol=0.06)
