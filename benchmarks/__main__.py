@@ -31,6 +31,7 @@ OTHERS = {
     "no rate": "no_rate.report",
     "solvers": "solvers.report",
     "samplers": "samplers.report",
+    "nuts": "nuts.report",
 }
 
 

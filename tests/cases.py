@@ -128,7 +128,7 @@ EVERY_OPTIMIZER = OPTIMIZERS | {
 }
 
 
-SAMPLERS = {"hmc": rgeo.mcmc.hmc, "sgld": rgeo.mcmc.sgld, "sghmc": rgeo.mcmc.sghmc}
+SAMPLERS = {name: getattr(rgeo.mcmc, name) for name in ("nuts", "hmc", "sgld", "sghmc")}
 
 
 def _is_manifold(node):

@@ -57,7 +57,7 @@ RUNS |= {
 }
 RUNS |= {
     make.__name__: sampler(make(loss, {"ball": rgeo.PoincareBall()}))
-    for make in (rgeo.mcmc.hmc, rgeo.mcmc.sgld, rgeo.mcmc.sghmc)
+    for make in (rgeo.mcmc.nuts, rgeo.mcmc.hmc, rgeo.mcmc.sgld, rgeo.mcmc.sghmc)
 }
 RUNS |= {
     "schedule": optimizer(rgeo.adamw(optax.linear_schedule(0.1, 0, 9), TREE)),
