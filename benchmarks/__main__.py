@@ -35,6 +35,7 @@ OTHERS = {
     "max cut": "max_cut.report",
     "no gradient": "no_gradient.report",
     "samplers": "samplers.report",
+    "nuts": "nuts.report",
 }
 
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from rgeo._leaves.static import hide, on_arrays
 from rgeo._numerics.dtypes import epsilon
-from rgeo.mcmc._hmc import HMCState
+from rgeo.mcmc._hamiltonian import State
 from rgeo.mcmc._kernel import Kernel
 
 
@@ -28,7 +28,7 @@ def resume(kernel: Kernel, state: Any, batch: tuple[Any, ...]) -> Any:
             f"This {type(state).__name__} is from another kind of kernel, and lacks the fields of "
             f"this one's {type(fresh).__name__}. Pass state.position to start from where it is."
         )
-    if not isinstance(state, HMCState):
+    if not isinstance(state, State):
         return state
     held, found = ((s.logdensity, s.logdensity_grad) for s in (state, fresh))
     value, grad = _unless_same(state.count, held, found)
@@ -41,11 +41,15 @@ def _unless_same(count: Array, held: Any, found: Any) -> Any:
     rounding = epsilon(held[0])
     same = jnp.abs(held[0] - found[0]) <= rounding**0.5 + 16 * rounding * jnp.abs(held[0])
 
+    def largest(leaf: Array) -> Array:
+        axes = tuple(range(count.ndim, leaf.ndim))
+        return jnp.max(jnp.abs(leaf), axes, initial=0).astype(held[0].dtype)
+
+    # One leaf's gradient may be near 0 by chance, while its rounding error is not.
+    overall = jnp.stack(list(map(largest, jax.tree.leaves(found[1])))).max(0)
+
     def choose(old: Array, new: Array) -> Array:
-        axes = tuple(range(count.ndim, old.ndim))
-        change, size = (
-            jnp.max(jnp.abs(a), axes, keepdims=True, initial=0) for a in (new - old, new)
-        )
-        return jnp.where(change <= epsilon(old) ** 0.5 * size, old, new)
+        close = largest(new - old) <= epsilon(old) ** 0.5 * jnp.where(same, overall, largest(new))
+        return jnp.where(jnp.expand_dims(close, range(count.ndim, old.ndim)), old, new)
 
     return jnp.where(same, held[0], found[0]), jax.tree.map(choose, held[1], found[1])

@@ -9,7 +9,7 @@ import scipy.integrate
 import rgeo
 from rgeo._leaves.space import Space
 from rgeo.mcmc import hmc, sample
-from rgeo.mcmc._hmc import Phase, leapfrog
+from rgeo.mcmc._hamiltonian import Phase, leapfrog
 from rgeo.mcmc._kernel import evaluate
 from tests.cases import FAMILIES, MANIFOLDS, VARIANTS, each, having, normal
 from tests.targets import VMF_MEAN, assert_mean, long_run, vmf
@@ -150,7 +150,7 @@ def test_jitter_varies_the_number_of_steps_evenly():
     np.testing.assert_allclose(counts / len(steps), 0.2, atol=0.04)
 
 
-@pytest.mark.parametrize("sampler", [hmc, rgeo.mcmc.sgld, rgeo.mcmc.sghmc])
+@pytest.mark.parametrize("sampler", [hmc, rgeo.mcmc.nuts, rgeo.mcmc.sgld, rgeo.mcmc.sghmc])
 @pytest.mark.parametrize(
     ("manifolds", "step_size", "start", "message"),
     [
