@@ -25,10 +25,8 @@ def map_stacked(
     """`f(manifold, x, *trees)` for each call. With `broadcasts`, `f` takes leading batch axes."""
     groups = collections.defaultdict(list)
     for path, (manifold, *arrays) in calls.items():
-        (leaves, structure), (numbers, kind) = map(jax.tree.flatten, (arrays, manifold))
-        # A manifold's own hash would read every number that it holds.
-        settings = (n if isinstance(n, int | float) else id(n) for n in numbers)
-        groups[kind, *settings, structure, *map(jax.typeof, leaves)].append(path)
+        leaves, structure = jax.tree.flatten(arrays)
+        groups[*settings_of(manifold), structure, *map(jax.typeof, leaves)].append(path)
 
     results: dict[Path, Any] = {}
     for paths in groups.values():
@@ -45,6 +43,12 @@ def map_stacked(
     return {path: results[path] for path in calls}
 
 
+def settings_of(manifold: Manifold) -> tuple[Any, ...]:
+    """Equal only for equal manifolds. Their own hash would read every number that they hold."""
+    numbers, kind = jax.tree.flatten(manifold)
+    return kind, *(n if isinstance(n, int | float) else (id(n),) for n in numbers)
+
+
 def _run(
     f: Callable[..., Any], manifold: Manifold, members: list[tuple[Any, ...]], broadcasts: bool
 ) -> list[Any]:
@@ -57,10 +61,13 @@ def _run(
 
 @jax.jit(static_argnums=1)
 def _unstack(stacked: Any, count: int) -> list[Any]:
-    # XLA compiles a slice anew for each offset that it knows. A short loop hides them, and then
-    # one kernel serves all.
-    starts = [np.int32(i) for i in range(count)]
-    places = lax.fori_loop(0, 2, lambda _, places: [~i for i in places], starts)
+    # For a CPU, XLA compiles a slice anew for each offset that it knows. A short loop hides them,
+    # and then one kernel serves all.
+    places = lax.platform_dependent(
+        [np.int32(i) for i in range(count)],
+        cpu=lambda starts: lax.fori_loop(0, 2, lambda _, places: [~i for i in places], starts),
+        default=lambda starts: starts,
+    )
     return [_member(stacked, place) for place in places]
 
 

@@ -58,6 +58,19 @@ def require_decay_rate(**values: Any) -> None:
         require(name, value, lambda v: (v >= 0) & (v < 1), "a number in [0, 1)")
 
 
+def require_buffer_dtype(**values: Any) -> None:
+    for name, value in values.items():
+        try:
+            fits = value is None or jax.dtypes.issubdtype(np.dtype(value), np.inexact)
+        except TypeError:
+            fits = False
+        if not fits:
+            raise ValueError(
+                f"{name} must be None or a floating-point dtype such as jnp.bfloat16, but it is "
+                f"{value!r}. Under optax.inject_hyperparams, list it in static_args."
+            )
+
+
 def with_real_numbers(make: Callable[Arguments, Made]) -> Callable[Arguments, Made]:
     """For an optimiser's maker. `optax.inject_hyperparams` gives it the parameters' dtype."""
 

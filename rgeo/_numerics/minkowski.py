@@ -27,6 +27,11 @@ def space_part(x: Array) -> Array:
     return x * (~_is_time(x)).astype(x.dtype)
 
 
+def time_part(x: Array) -> Array:
+    """`x` with space 0. Summing it reads the time in a pass that is made anyway."""
+    return jnp.where(_is_time(x), x, 0)
+
+
 def space_sums(*terms: Array) -> Sequence[Array]:
     return row_sums(*map(space_part, terms))
 

@@ -7,11 +7,13 @@ brought to the current point at the start of the next `update`.
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
+from rgeo._leaves.assignment import curved_name
 from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.dtypes import widen
 from rgeo.manifolds._factors import factor_squares
+from rgeo.manifolds._moments import Heading, Mix, Moments, Wanted, accumulate, mix_in
 from rgeo.manifolds._shapes import as_inexact
 from rgeo.manifolds._wrapper import own_transports
 from rgeo.manifolds.base import Manifold
@@ -37,6 +39,12 @@ def transport_buffer(manifold: Manifold, x: Array, buffer: Array, previous: Arra
         return manifold.carry(x, buffer)
     moved = manifold.transport(previous, x, manifold.from_frame(previous, buffer))
     return manifold.to_frame(x, moved)
+
+
+def empty_buffer(x: Array, dtype: DTypeLike | None = None) -> Array:
+    """Zeros in `dtype`, or in `x`'s own if only one of the two is complex."""
+    fits = dtype is not None and jnp.issubdtype(dtype, jnp.complexfloating) == jnp.iscomplexobj(x)
+    return jnp.zeros_like(x, jax.dtypes.canonicalize_dtype(dtype) if fits else None)
 
 
 def no_steps() -> Array:
@@ -70,9 +78,39 @@ def debias(moment: Array, decay: ArrayLike, count: Array) -> Array:
 
 
 def blend(
-    manifold: Manifold, x: Array, u: Array, buffer: Array, previous: Array | None, decay: ArrayLike
-) -> Array:
-    """Brings a moving average of tangent vectors to `x`, and adds `u` to it."""
-    return decay * transport_buffer(manifold, x, buffer, previous) + (
-        1 - decay
-    ) * manifold.to_frame(x, u)
+    manifold: Manifold,
+    x: Array,
+    u: Array,
+    buffer: Array,
+    previous: Array | None,
+    mix: Mix,
+    wanted: Wanted,
+    *,
+    euclidean: bool = False,
+) -> Moments:
+    """Brings a buffer to `x`, and mixes `u` into it.
+
+    `u` is a tangent vector, or with `euclidean` a Euclidean gradient. Then the whole rule is in one
+    place, where a manifold's kernel can serve it.
+    """
+    if buffer.dtype != x.dtype:
+        wanted = wanted._replace(sums=False)  # They describe a buffer that is never stored.
+        if not curved_name(manifold):  # optax decays a buffer in the dtype that it is stored in.
+            buffer, mix = mix.old * buffer, mix._replace(old=1)
+    buffer = buffer.astype(x.dtype)
+    if euclidean and previous is None:
+        return accumulate(manifold, x, u, buffer, mix, wanted)
+    u = manifold.gradient(x, u) if euclidean else u
+    return mix_in(manifold, x, u, transport_buffer(manifold, x, buffer, previous), mix, wanted)
+
+
+def heading_of(moments: Moments, scales: Array | None = None) -> Heading | None:
+    """Describes the update that is the velocity times each point's scale, if a kernel can."""
+    if (sums := moments.sums) is None:
+        return None
+    scales = jnp.ones_like(sums.xx) if scales is None else scales[..., None].astype(sums.xx.dtype)
+    return Heading(moments.buffer, sums, scales)
+
+
+def moving_average(decay: ArrayLike) -> Mix:
+    return Mix(decay, 1 - decay)

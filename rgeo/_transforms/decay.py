@@ -6,15 +6,16 @@ from typing import Any, NamedTuple, TypeAlias
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, show, show_all
 from rgeo._leaves.patterns import Manifolds, parse
-from rgeo._numerics.arguments import is_plain_zero, require_non_negative, with_real_numbers
+from rgeo._numerics.arguments import is_plain_zero, with_real_numbers
 from rgeo._numerics.dtypes import mixing_dtypes
 from rgeo._transforms.buffers import no_steps
 from rgeo._transforms.descent import Rate, rate_at, require_rate
+from rgeo._transforms.headings import amend
 from rgeo._transforms.walk import Transformation, Walk
+from rgeo.manifolds._moments import Heading
 from rgeo.manifolds.base import Manifold
 
 Mask: TypeAlias = PyTree | Callable[[PyTree], PyTree] | None
@@ -22,34 +23,52 @@ Mask: TypeAlias = PyTree | Callable[[PyTree], PyTree] | None
 
 @with_real_numbers
 def l2_regularization(
-    weight_decay: ArrayLike, manifolds: Manifolds, *, mask: Mask = None
+    weight_decay: Rate, manifolds: Manifolds, *, mask: Mask = None
 ) -> Transformation:
     """Adds `weight_decay * x` to Euclidean gradients. It goes before an optimiser.
 
     Args:
-        weight_decay: The weight of half the squared Euclidean norm in the objective.
+        weight_decay: The weight of half the squared Euclidean norm in the objective, or a
+            schedule for it.
         manifolds: One manifold, or a dict from path patterns to manifolds.
         mask: Which leaves it applies to, as in optax: a tree of booleans that may stop
             short of the leaves, or a function from `params` to one.
+
+    Returns:
+        A link, which has a step count for its state if `weight_decay` is a schedule.
+
+    Raises:
+        ValueError: If `weight_decay` is negative.
+
+    Examples:
+        >>> tx, x = rgeo.l2_regularization(0.5, {}), jnp.array([2.0, 4.0])
+        >>> tx.update(0 * x, tx.init(x), x)[0]
+        Array([1., 2.], dtype=float32)
     """
     parse(manifolds)
-    require_non_negative(weight_decay=weight_decay)
+    require_rate(weight_decay, "weight_decay")
     if is_plain_zero(weight_decay):
         return optax.with_extra_args_support(optax.identity())
 
-    def update(
-        updates: PyTree, state: optax.EmptyState, params: PyTree = None, **extra: Any
-    ) -> tuple[PyTree, optax.EmptyState]:
-        return _add(
-            lambda _, x: x * jnp.asarray(weight_decay).astype(x.dtype),
-            updates,
-            params,
-            manifolds,
-            mask,
-            extra,
-        ), state
+    def init(params: PyTree) -> optax.OptState:
+        return (
+            optax.ScaleByScheduleState(no_steps()) if callable(weight_decay) else optax.EmptyState()
+        )
 
-    return Transformation(lambda params: optax.EmptyState(), update)
+    def update(
+        updates: PyTree, state: Any, params: PyTree = None, **extra: Any
+    ) -> tuple[PyTree, optax.OptState]:
+        weight = weight_decay
+        if callable(weight):
+            weight = weight(state.count)
+            state = optax.ScaleByScheduleState(optax.safe_increment(state.count))
+
+        def pull(manifold: Manifold, x: Array) -> Array:
+            return x * jnp.asarray(weight).astype(x.dtype)
+
+        return _add(pull, updates, params, manifolds, mask, extra), state
+
+    return Transformation(init, update)
 
 
 class GeodesicDecayState(NamedTuple):
@@ -64,13 +83,24 @@ class GeodesicDecayState(NamedTuple):
 
 @with_real_numbers
 def geodesic_decay(
-    learning_rate: Rate, manifolds: Manifolds, *, weight_decay: ArrayLike = 1e-4, mask: Mask = None
+    learning_rate: Rate, manifolds: Manifolds, *, weight_decay: Rate = 1e-4, mask: Mask = None
 ) -> Transformation:
     """Adds a step of `learning_rate * weight_decay` of the way to the origin.
 
     It goes after an optimiser, whose rate it should share. On Euclidean leaves it is
-    AdamW's decay, and on compact manifolds it does nothing. `mask` is as in
-    `l2_regularization`.
+    AdamW's decay, and on compact manifolds it does nothing.
+
+    Args:
+        learning_rate: A number or a schedule.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        weight_decay: A number or a schedule.
+        mask: Which leaves it applies to, as in `l2_regularization`.
+
+    Returns:
+        A link that takes and gives tangent vectors.
+
+    Raises:
+        ValueError: If the rate or the decay is negative.
 
     Examples:
         >>> ball, x = rgeo.PoincareBall(), jnp.array([0.9, 0.0])
@@ -81,20 +111,26 @@ def geodesic_decay(
     """
     parse(manifolds)
     require_rate(learning_rate)
-    require_non_negative(weight_decay=weight_decay)
+    require_rate(weight_decay, "weight_decay")
 
     def update(
         updates: PyTree, state: GeodesicDecayState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, GeodesicDecayState]:
-        rate = rate_at(learning_rate, state.count)
+        rate, weight = rate_at(learning_rate, state.count), rate_at(weight_decay, state.count)
+
+        def fraction(x: Array) -> Array:
+            return (jnp.asarray(rate, x.real.dtype) * weight).astype(x.real.dtype)
 
         def pull(manifold: Manifold, x: Array) -> Array:
-            return manifold.decay_update(
-                x, (jnp.asarray(rate, x.real.dtype) * weight_decay).astype(x.real.dtype)
-            )
+            return manifold.decay_update(x, fraction(x))
+
+        def describe(path: Path, old: Heading) -> Heading:
+            flag = _flag(_flags(mask, params), path)
+            return old._replace(fraction=jnp.where(flag, fraction(old.buffer), 0))
 
         if not is_plain_zero(weight_decay):
             updates = _add(pull, updates, params, manifolds, mask, extra)
+            amend(extra, describe)
         return updates, GeodesicDecayState(optax.safe_increment(state.count))
 
     return Transformation(lambda params: GeodesicDecayState(no_steps()), update)
@@ -110,7 +146,7 @@ def _add(
     extra: dict[str, Any],
 ) -> PyTree:
     walk = Walk(updates, params, manifolds, extra)
-    masked = by_path(True if mask is None else mask(params) if callable(mask) else mask)
+    masked = _flags(mask, params)
     flags = {path: _flag(masked, path) for path in walk.given}
     chosen = {path: u for path, u in walk.given.items() if flags[path] is not False}
     terms = walk.map(lambda manifold, x, u: term(manifold, x), chosen)
@@ -118,6 +154,10 @@ def _add(
         if path in terms and flag is not True:
             terms[path] = jnp.where(flag, terms[path], 0)
     return walk.updates({path: chosen[path].astype(t.dtype) + t for path, t in terms.items()})
+
+
+def _flags(mask: Mask, params: PyTree) -> dict[Path, Any]:
+    return by_path(True if mask is None else mask(params) if callable(mask) else mask)
 
 
 def _flag(flags: dict[Path, Any], path: Path) -> Any:

@@ -9,14 +9,15 @@ from jax.typing import ArrayLike
 from rgeo._leaves.paths import PyTree, by_path, is_absent, replace
 from rgeo._numerics.arguments import require_non_negative
 from rgeo._numerics.dtypes import mixing_dtypes
+from rgeo._transforms.headings import WholeStep, amend
 from rgeo._transforms.walk import Transformation
 
 Rate: TypeAlias = ArrayLike | optax.Schedule
 
 
-def require_rate(learning_rate: Rate) -> None:
-    if not callable(learning_rate):
-        require_non_negative(learning_rate=learning_rate)
+def require_rate(rate: Rate, name: str = "learning_rate") -> None:
+    if not callable(rate):
+        require_non_negative(**{name: rate})
 
 
 def rate_at(learning_rate: Rate, count: ArrayLike) -> ArrayLike:
@@ -26,7 +27,13 @@ def rate_at(learning_rate: Rate, count: ArrayLike) -> ArrayLike:
 def descend(learning_rate: Rate) -> optax.GradientTransformation:
     """Scales by minus the learning rate."""
     require_rate(learning_rate)
-    return optax.scale_by_learning_rate(learning_rate)
+    link = optax.scale_by_learning_rate(learning_rate)
+
+    def update(updates: PyTree, state: Any, params: PyTree = None, **extra: Any) -> Any:
+        amend(extra, lambda _, old: old._replace(scales=link.update(old.scales, state)[0]))
+        return link.update(updates, state)
+
+    return Transformation(link.init, update)
 
 
 def chain(*links: optax.GradientTransformation) -> Transformation:
@@ -51,6 +58,12 @@ def chain(*links: optax.GradientTransformation) -> Transformation:
         return replace(updates, rounded), state
 
     return Transformation(whole.init, update)
+
+
+def whole_step(*links: optax.GradientTransformation) -> Transformation:
+    """`chain`, for links that all keep the headings true."""
+    tx = chain(*links)
+    return Transformation(tx.init, WholeStep(tx.update))
 
 
 def like_gradient(u: Any, grad: Any) -> Any:

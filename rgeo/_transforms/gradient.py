@@ -4,7 +4,7 @@ import optax
 
 from rgeo._leaves.membership import check
 from rgeo._leaves.paths import PyTree
-from rgeo._leaves.patterns import Manifolds
+from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._transforms.leafwise import leafwise
 from rgeo._transforms.walk import Transformation
 
@@ -14,6 +14,12 @@ def riemannian_gradient(manifolds: Manifolds) -> Transformation:
 
     Links after it work on tangent vectors, in float32 or wider. Its `init` refuses
     concrete points that are off their manifold.
+
+    Args:
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+
+    Returns:
+        A link without state.
 
     Examples:
         >>> tx = rgeo.riemannian_gradient(rgeo.Sphere())
@@ -27,9 +33,15 @@ def riemannian_gradient(manifolds: Manifolds) -> Transformation:
         lambda manifold, x: optax.EmptyState(),
         lambda manifold, x, egrad, state: (manifold.gradient(x, egrad), state),
     )
+    return Transformation(checked_start(manifolds).init, link.update)
 
-    def init(params: PyTree) -> optax.OptState:
+
+def checked_start(manifolds: Manifolds) -> Transformation:
+    """Stands where `riemannian_gradient` would, before a link that does that work itself."""
+    parse(manifolds)
+
+    def init(params: PyTree) -> optax.EmptyState:
         check(params, manifolds)
-        return link.init(params)
+        return optax.EmptyState()
 
-    return Transformation(init, link.update)
+    return Transformation(init, lambda updates, state, params=None, **extra: (updates, state))

@@ -1,5 +1,6 @@
 """Turns a rule for one leaf into a transformation of whole trees."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, mirror, replace
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.dtypes import widen
 from rgeo._transforms.buffers import may_lack_point
+from rgeo._transforms.headings import HEADINGS
 from rgeo._transforms.padding import with_stand_ins
 from rgeo._transforms.state import check_buffers, is_count, require_state
 from rgeo._transforms.walk import Transformation, Walk
@@ -25,7 +27,9 @@ def leafwise(
     manifolds: Manifolds,
     state_type: type[State],
     init_leaf: Callable[[Manifold, Array], State],
-    update_leaf: Callable[[Manifold, Array, Array, State], tuple[Array, State]],
+    update_leaf: Callable[..., tuple[Any, ...]],
+    *,
+    headed: bool = False,
 ) -> Transformation:
     """Builds a link whose state is a `state_type` of trees that mirror the parameters.
 
@@ -35,6 +39,7 @@ def leafwise(
         init_leaf: Gives one leaf's buffers from `(manifold, x)`, with `None` for absent ones.
         update_leaf: Gives one leaf's update and buffers from `(manifold, x, u, buffers)`.
             It sees float32 or wider, and is not called for a leaf whose update is `None`.
+        headed: Whether `update_leaf` takes `headed=True`, and then adds a `Heading` or `None`.
     """
     parse(manifolds)
     fields = state_type._fields
@@ -68,8 +73,12 @@ def leafwise(
         results: dict[Path, Array | None] = dict.fromkeys(
             path for path, entry in by_path(updates).items() if not is_absent(entry)
         )
-        for path, (u, new) in walk.map(update_leaf, walk.given, old).items():
+        headings = extra.get(HEADINGS) if headed else None
+        rule = functools.partial(update_leaf, headed=True) if headings else update_leaf
+        for path, (u, new, *heading) in walk.map(rule, walk.given, old).items():
             results[path] = u
+            if headings and heading[0] is not None:
+                headings.note(path, walk.leaves[path].manifold, heading[0])
             for found, after in zip(buffers.values(), new, strict=True):
                 if after is not None:
                     like = after if found[path] is None else found[path]

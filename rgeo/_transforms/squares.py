@@ -11,10 +11,11 @@ from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import require_decay_rate, require_non_negative, with_real_numbers
 from rgeo._numerics.guards import safe_reciprocal, safe_sqrt
-from rgeo._transforms.buffers import blend, debias, no_steps, remember, squares_like
+from rgeo._transforms.buffers import blend, debias, moving_average, no_steps, remember, squares_like
 from rgeo._transforms.leafwise import leafwise
 from rgeo._transforms.walk import Transformation
 from rgeo.manifolds._factors import factor_squares, scale_factors
+from rgeo.manifolds._moments import Wanted
 from rgeo.manifolds.base import Manifold
 
 
@@ -96,7 +97,8 @@ def scale_by_rms(
         state = state._replace(nu=decay * state.nu + (1 - decay) * factor_squares(manifold, x, u))
         spread = corrected(state.nu)
         if centered:
-            mu = blend(manifold, x, u, state.mu, state.point, decay)
+            mix = moving_average(decay)
+            mu = blend(manifold, x, u, state.mu, state.point, mix, Wanted(squares=False)).buffer
             state = state._replace(mu=mu, point=remember(manifold, x))
             # Rounding makes the difference negative once the gradient stops changing.
             spread = jnp.maximum(

@@ -34,7 +34,7 @@ class Walk:
         """`rule(manifold, x, *entries)` for each path of the first tree, in float32 or wider.
 
         The first tree's entries are shaped like the points, and get their dtype. The rule gives an
-        array, or a pair that starts with one, and that array's padded rows become zero.
+        array, or a tuple that starts with one, and that array's padded rows become zero.
         """
         calls = {}
         for path, u in trees[0].items():
@@ -44,7 +44,7 @@ class Walk:
             found = map_stacked(rule, calls)
         pairs = {path: result for path, result in found.items() if isinstance(result, tuple)}
         arrays = without_padding(found | {path: pairs[path][0] for path in pairs}, self._extra)
-        return arrays | {path: (arrays[path], pair[1]) for path, pair in pairs.items()}
+        return arrays | {path: (arrays[path], *pair[1:]) for path, pair in pairs.items()}
 
     def updates(self, found: dict[Path, Any]) -> PyTree:
         """The tree that was given, with these entries."""

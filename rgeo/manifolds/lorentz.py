@@ -112,11 +112,9 @@ class Lorentz(Gyrospace):
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """Longer than the geodesic, by as much as `retract` falls short."""
-        radius, space = self._radius(x), space_part(x)
-        sinh2 = self._c(x) * dot(space, space, ROW)
-        shrink = fraction * series.asinh_over(sinh2)
-        inward = self._tangent(x, -self._time(x) / radius * space)
-        return shrink * series.sinh_over(shrink**2 * sinh2) * inward
+        xx, radius = space_dot(x, x), self._radius(x)
+        share = -decay_share(self._c(x) * xx, fraction) / radius
+        return with_time(share * xx, combine((share * jnp.sqrt(radius**2 + xx), x)))
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         return self.project(cap_entries(x, float(jnp.finfo(dtype).max), ROW))
@@ -202,3 +200,9 @@ class Lorentz(Gyrospace):
 
     def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
         return self.project(jnp.concatenate([cosh, sinh], -1))
+
+
+def decay_share(sinh2: Array, fraction: Array) -> Array:
+    """`Lorentz.decay_update` is, in the frame, minus this share of the point's space part."""
+    shrink = fraction * series.asinh_over(sinh2)
+    return shrink * series.sinh_over(shrink**2 * sinh2)

@@ -1,0 +1,61 @@
+"""Quick ways to a result that hold for usual inputs, with the careful way behind them.
+
+A CPU pays for every pass over a large array. A shortcut takes all its sums in one pass, checks that
+nothing cancelled or overflowed, and makes further passes only if something did.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Result = TypeVar("Result")
+
+# Below this a pass costs less than the check, and the check would only add to the compiling.
+FEWEST_ENTRIES = 2**14
+
+
+def is_large(x: Array) -> bool:
+    return x.size >= FEWEST_ENTRIES
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def shortcut(quick: Callable[..., Result], plain: Callable[..., Result], *args: Any) -> Result:
+    """`quick(*args)` on a CPU. Other devices, and all derivatives, get `plain`, which equals it."""
+    return lax.platform_dependent(*args, cpu=quick, default=plain)
+
+
+@shortcut.defjvp
+def _shortcut_jvp(quick: Any, plain: Any, primals: Any, tangents: Any) -> Any:
+    return jax.jvp(plain, primals, tangents)
+
+
+def keeps_its_digits(difference: Array, total: Array) -> Array:
+    """Whether a difference of squares that sum to `total` is finite and has lost under 3 bits."""
+    return (difference >= total / 8) & jnp.isfinite(total)
+
+
+def checked(holds: Array, quick: Result, careful: Callable[[], Result]) -> Result:
+    """`quick` for the points where it holds, else `careful()`, which runs only if one needs it.
+
+    Whatever `careful` reads has to be in memory, so it should rebuild what XLA would have fused.
+    """
+
+    def mend() -> Result:
+        return jax.tree.map(functools.partial(jnp.where, holds), quick, careful())
+
+    return lax.cond(everywhere(holds), lambda: quick, mend)
+
+
+@jax.custom_batching.custom_vmap
+def everywhere(holds: Array) -> Array:
+    """Whether all hold, in every member of a `vmap` too: a branch on that stays a branch."""
+    return jnp.all(holds)
+
+
+@everywhere.def_vmap
+def _everywhere_in_batch(size: int, batched: list[bool], holds: Array) -> tuple[Array, bool]:
+    return everywhere(holds), False

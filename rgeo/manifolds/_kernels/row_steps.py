@@ -1,0 +1,205 @@
+"""Steps of a large table on the sphere or the hyperboloid: sums, a few numbers, and one write.
+
+Every step ends at a combination of the point x and the update u. In the names of sums, m is a
+buffer. Three routes find the combination's numbers:
+
+- `retract` takes one pass. It mends the table afterwards, if a long step has made the sums cancel.
+- `additive_step` has no table to mend, so it measures the end in a second pass.
+- `follow` knows the sums already, and falls back on those two passes.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from rgeo._numerics import ranges
+from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.loops import when
+from rgeo._numerics.minkowski import space_part, with_time
+from rgeo._numerics.shortcuts import checked, everywhere, is_large, shortcut
+from rgeo._numerics.sums import row_sums
+from rgeo.manifolds._forms import form
+from rgeo.manifolds._kernels.row_moments import from_frame
+from rgeo.manifolds._kernels.sphere import holds_rows
+from rgeo.manifolds._moments import Heading, follow
+from rgeo.manifolds._moves import STEP_METHODS, additive_step, chord_of_step
+from rgeo.manifolds._shapes import scalar
+from rgeo.manifolds.lorentz import Lorentz, decay_share
+from rgeo.manifolds.sphere import Sphere
+
+# Sums of a step's entries times this do not overflow.
+DAMPING = 2.0**-20
+# The squared length, in radii, up to which a step's end follows from the sums without cancelling.
+_SHORT = 1 / 4
+_LORENTZ_METHODS = (*STEP_METHODS, "norm", "inner", "to_frame")
+
+
+class _Move(NamedTuple):
+    """To scale (x + of_x x + of_u u), with this time if there is one, unless the row `stays`."""
+
+    scale: Array
+    of_x: Array
+    of_u: Array
+    stays: Array
+    time: Array | None = None
+
+    def end(self, x: Array, u: Array) -> Array:
+        y = self.scale * (x + (self.of_u * u + self.of_x * x))
+        return jnp.where(self.stays, x, y if self.time is None else with_time(self.time, y))
+
+
+def overflow_guard(size: Array, radius: Array) -> Array:
+    """A factor, usually 1, that makes a step safe to square, from its damped sum of magnitudes.
+
+    It cuts only steps so long that the starting point is lost in their rounding.
+    """
+    return jnp.minimum(1, radius * (128 * DAMPING / epsilon(size)) / size)
+
+
+def retract_on_sphere(sphere: Sphere, x: Array, u: Array) -> Array:
+    move, short = _move_on_sphere(sphere, x, u)
+
+    def mend(y: Array) -> Array:
+        return y * jnp.where(short, 1, _to_radius(sphere, y))
+
+    return when(~everywhere(short), mend, move.end(x, u))
+
+
+def retract_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> Array:
+    move, short = _move_on_hyperboloid(lorentz, x, u)
+
+    def mend(y: Array) -> Array:
+        return jnp.where(short, y, with_time(lorentz._time(y), y))
+
+    return when(~everywhere(short), mend, move.end(x, u))
+
+
+@form(additive_step, Sphere, stands_for=STEP_METHODS, when=holds_rows)
+def _add_on_sphere(sphere: Sphere, x: Array, u: Array, dtype: DTypeLike) -> Array:
+    return _add(_measured_on_sphere, sphere, x, u, dtype)
+
+
+@form(additive_step, Lorentz, stands_for=_LORENTZ_METHODS)
+def _add_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array, dtype: DTypeLike) -> Array:
+    return _add(_measured_on_hyperboloid, lorentz, x, u, dtype)
+
+
+@form(follow, Sphere, stands_for=(*STEP_METHODS, "decay_update"), when=holds_rows)
+def _follow_on_sphere(sphere: Sphere, x: Array, _: Array, heading: Heading) -> Array:
+    (xx, xm, mm, bound), scales, radius = heading.sums, heading.scales, scalar(sphere.radius, x)
+    move = _plan_on_sphere(radius, xx, scales * xm, scales * mm * scales, bound * scales == 0)
+    # A buffer's squares may have underflowed, and a large rate may still move its row.
+    holds = (scales * bound * scales <= _SHORT * radius**2) & (jnp.abs(scales) < _most_rate(x))
+    move = checked(holds, move, lambda: _measured_on_sphere(sphere, x, scales * heading.buffer))
+    return move.end(x, scales * heading.buffer) - x
+
+
+@form(follow, Lorentz, stands_for=(*_LORENTZ_METHODS, "decay_update"))
+def _follow_on_hyperboloid(lorentz: Lorentz, x: Array, _: Array, heading: Heading) -> Array:
+    (xx, xm, mm, bound), scales = heading.sums, heading.scales
+    c, radius = lorentz._c(x), lorentz._radius(x)
+    pull = 0 if heading.fraction is None else -decay_share(c * xx, heading.fraction)
+    along = scales * xm + pull * xx
+
+    def update() -> Array:
+        return from_frame(radius, x, xx, scales * heading.buffer + pull * x, along)
+
+    length2 = c * (scales * mm * scales + pull * (along + scales * xm))
+    bound = c * (scales * bound * scales + pull * xx * pull)
+    cosh, one = jnp.sqrt(1 + length2), jnp.ones_like(xx)
+    time = cosh * jnp.sqrt(radius**2 + xx) + along / radius
+    stays = (heading.sums.bound * scales == 0) & (pull * xx == 0)
+    holds = (bound <= _SHORT / 2) & (time < ranges.largest_coordinate(x) / 2)
+    move = checked(
+        holds & (jnp.abs(scales) < _most_rate(x)),
+        _Move(one, length2 / (1 + cosh), one, stays, time),
+        lambda: _measured_on_hyperboloid(lorentz, x, update()),
+    )
+    return move.end(x, update()) - x
+
+
+def _most_rate(x: Array) -> float:
+    return ranges.safe_to_square_twice(x)
+
+
+def _add(measured: Callable[..., _Move], m: Any, x: Array, u: Array, dtype: DTypeLike) -> Array:
+    if x.dtype != dtype or x.shape != u.shape or not is_large(x):
+        return chord_of_step(m, x, u, dtype)
+    return shortcut(
+        lambda m, x, u: measured(m, x, u).end(x, u) - x,
+        lambda m, x, u: chord_of_step(m, x, u, dtype),
+        *(m, x, u),
+    )
+
+
+def _plan_on_sphere(radius: Array, xx: Array, xu: Array, uu: Array, stays: Array) -> _Move:
+    along = xu / radius**2
+    square = xx + (uu + 2 * (1 - along) * xu - along * (2 - along) * xx)
+    return _Move(radius / jnp.sqrt(square), -along, jnp.ones_like(xx), stays)
+
+
+def _move_on_sphere(sphere: Sphere, x: Array, u: Array) -> tuple[_Move, Array]:
+    """The move, and where it is short. Elsewhere it lacks its scale."""
+    radius = scalar(sphere.radius, x)
+    xx, uu, along, size = row_sums(x * x, u * u, x * (u * (DAMPING / radius)), jnp.abs(u * DAMPING))
+    move = _plan_on_sphere(radius, xx, along * (radius / DAMPING), uu, size == 0)
+    short, guard = uu <= _SHORT * radius**2, overflow_guard(size, radius)
+    of_x = -guard / (DAMPING * radius) * along
+    return _Move(jnp.where(short, move.scale, 1), of_x, guard, move.stays), short
+
+
+def _measured_on_sphere(sphere: Sphere, x: Array, u: Array) -> _Move:
+    move = _move_on_sphere(sphere, x, u)[0]
+    move = move._replace(scale=jnp.ones_like(move.scale))
+    return move._replace(scale=_to_radius(sphere, move.end(x, u)))
+
+
+def _to_radius(sphere: Sphere, y: Array) -> Array:
+    return scalar(sphere.radius, y) / jnp.sqrt(row_sums(y * y)[0])
+
+
+def _move_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> tuple[_Move, Array]:
+    """The move, and where it is short. Elsewhere its time has cancelled.
+
+    Taking from u the multiple b x that has its time leaves w, with the same tangent part. That
+    part's squared length is |w|² + c (⟨x, u⟩ + b / c)², in which nothing cancels.
+    """
+    c, radius, damped = lorentz._c(x), lorentz._radius(x), u * DAMPING
+    # The stored time serves as a guess of the true one, which this same pass finds.
+    inverse = 1 / jnp.maximum(x[..., :1], radius)
+    rise = damped[..., :1]
+    w, terms = space_part(damped - rise * inverse * x), space_part(x * inverse * damped)
+    shift = 1 / ranges.largest_coordinate(x)
+    small = jnp.minimum(jnp.abs(w) * shift, ranges.safe_to_square(x))
+    xx, xu, noise, size, ww, shifted = row_sums(
+        space_part(x * x), terms, jnp.abs(terms), jnp.abs(damped), w * w, small * small
+    )
+    time = jnp.sqrt(radius**2 + xx)
+    xu, noise = xu / (inverse * time), noise / (inverse * time) + jnp.abs(rise)
+    # As in `Lorentz._normal_part`, a product that is only rounding counts as 0.
+    along = jnp.where(jnp.abs(xu - rise) <= 16 * epsilon(x) * noise, 0, xu - rise)
+
+    # Two factors, usually 1, keep the step and then the point safe to square.
+    most = DAMPING * ranges.safe_to_square(x)
+    guard = jnp.minimum(1, jnp.minimum(most / size, most / (c * time**2) / jnp.abs(along)))
+    undamp = guard / DAMPING
+    xu, rise, normal = undamp * xu, undamp * rise, undamp * along * c * time
+    ww = jnp.where(
+        jnp.isfinite(ww), undamp * ww * undamp, (undamp / shift * jnp.sqrt(shifted)) ** 2
+    )
+    guess, share = rise * inverse, rise / time
+    ww += (guess - share) * (2 * xu * time - (guess + share) * xx)
+    length2 = c * jnp.maximum(ww, 0) + (normal + share) ** 2
+    cosh = jnp.sqrt(1 + length2)
+    fit = jnp.minimum(1, ranges.largest_coordinate(x) / (cosh * time))
+    of_x = length2 / (1 + cosh) + normal
+    move = _Move(fit, of_x, guard, size == 0, time + (of_x * time + rise))
+    return move, (length2 + jnp.abs(normal) <= _SHORT) & (fit == 1)
+
+
+def _measured_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> _Move:
+    move = _move_on_hyperboloid(lorentz, x, u)[0]._replace(time=None)
+    return move._replace(time=lorentz._time(move.end(x, u)))
