@@ -37,7 +37,7 @@ def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]
             if math.prod(a.shape[:-2]) <= most:
                 return f(*matrices)
             return lax.platform_dependent(
-                *matrices, cpu=functools.partial(_scan, f, most), default=f
+                *matrices, cpu=functools.partial(piece_by_piece, f, most), default=f
             )
 
         @run.def_vmap
@@ -55,7 +55,8 @@ def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]
     return wrap
 
 
-def _scan(f: Callable[..., Any], most: int, *matrices: Array) -> Any:
+def piece_by_piece(f: Callable[..., Any], most: int, *matrices: Array) -> Any:
+    """`f` on a batch of matrices, `most` at a time."""
     batch = matrices[0].shape[:-2]
     count = math.prod(batch)
     fewest, devices = -(-count // most), math.gcd(count, jax.device_count())

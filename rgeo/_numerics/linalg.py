@@ -11,6 +11,7 @@ from jax import Array, lax
 from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon, mixing_dtypes
 from rgeo._numerics.guards import largest
+from rgeo._numerics.sums import dot, real_product, row_sums
 
 MATRIX = (-2, -1)
 
@@ -28,6 +29,14 @@ def _product(a: Array, b: Array) -> Array:
         terms = (a[..., :, k, None] * b[..., None, k, :] for k in range(a.shape[-1]))
         return functools.reduce(operator.add, terms)
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def matrix_squares(a: Array) -> Array:
+    """Each matrix's squared Frobenius norm, axes kept."""
+    if max(a.shape[-2:]) > _TINY:
+        return dot(a, a, MATRIX)
+    flat = lax.collapse(a, a.ndim - 2)
+    return row_sums(real_product(flat, flat))[0][..., None]
 
 
 def adjoint(a: Array) -> Array:

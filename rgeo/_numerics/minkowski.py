@@ -27,9 +27,10 @@ def space_part(x: Array) -> Array:
     return x * (~_is_time(x)).astype(x.dtype)
 
 
-def time_part(x: Array) -> Array:
-    """`x` with space 0. Summing it reads the time in a pass that is made anyway."""
-    return jnp.where(_is_time(x), x, 0)
+def times_and_sums(timed: Sequence[Array], terms: Sequence[Array]) -> Sequence[Array]:
+    """The times of the first arrays, then `space_sums` of the others, all from one pass."""
+    # A compiler may drop the adding of -0, but not of 0.
+    return row_sums(*(jnp.where(_is_time(x), x, -0.0) for x in timed), *map(space_part, terms))
 
 
 def space_sums(*terms: Array) -> Sequence[Array]:

@@ -1,5 +1,7 @@
 """The polar factor: the nearest matrix with orthonormal columns, or rows if it is wide."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -18,7 +20,8 @@ from rgeo._numerics.linalg import (
     symmetric,
 )
 from rgeo._numerics.loops import while_loop
-from rgeo._numerics.sums import real_product
+from rgeo._numerics.shortcuts import everywhere
+from rgeo._numerics.sums import ROW, dot
 
 # Small singular values grow by half in each round, so this covers any float64 matrix.
 _MOST_ROUNDS = 120
@@ -50,28 +53,61 @@ def polish(a: Array, error: Array) -> Array:
 
 def is_one_round_away(error: Array) -> Array:
     """Whether `polish` will bring every entry of this defect down to rounding."""
-    squares = jnp.sum(real_product(error, error), -1)
-    return jnp.all(squares <= epsilon(error) / 2, -1)
+    squares = dot(error, error, ROW)
+    return jnp.all(squares <= epsilon(error) / 2, MATRIX)
 
 
 def converge(a: Array) -> tuple[Array, Array]:
-    """Runs Newton-Schulz on a full-rank `a` until one round is left; also gives the defect."""
+    """Runs Newton-Schulz until one round is left; also gives the defect.
+
+    The singular values of `a` are within a factor of 1 / epsilon of each other.
+    """
     error = defect(a)
     # The iteration needs squared singular values below 3. A row sum bounds them.
     bound = 1 + jnp.max(jnp.sum(jnp.abs(error), -1), -1)[..., None, None]
-    shrink = jnp.minimum(1, 2 / bound)
-    start = a * jnp.sqrt(shrink), error * shrink + (shrink - 1) * identity_like(error), 0
+    start = _scaled(a, error, jnp.minimum(1, 2 / bound))
+    return lax.platform_dependent(*start, cuda=_unrolled, rocm=_unrolled, default=_looped)
 
+
+def _scaled(a: Array, error: Array, square: Array) -> tuple[Array, Array]:
+    return a * jnp.sqrt(square), error * square + (square - 1) * identity_like(error)
+
+
+def _is_finished(error: Array) -> Array:
+    return is_one_round_away(error) | ~jnp.all(jnp.isfinite(error), MATRIX)
+
+
+def _looped(a: Array, error: Array) -> tuple[Array, Array]:
     def unfinished(state: tuple[Array, Array, int]) -> Array:
-        _, error, rounds = state
-        active = ~is_one_round_away(error) & jnp.all(jnp.isfinite(error), MATRIX)
-        return jnp.any(active) & (rounds < _MOST_ROUNDS)
+        return ~jnp.all(_is_finished(state[1])) & (state[2] < _MOST_ROUNDS)
 
     def one_round(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         a = polish(*state[:2])
         return a, defect(a), state[2] + 1
 
-    return while_loop(unfinished, one_round, start)[:2]
+    return while_loop(unfinished, one_round, (a, error, 0))[:2]
+
+
+@jax.jit
+def _unrolled(a: Array, error: Array) -> tuple[Array, Array]:
+    """For a GPU, where the host would wait for each test of a loop.
+
+    A few rounds serve all but very long steps. Those get as many as the worst can need, each on
+    1.5 times the matrix, which keeps singular values below 1 and raises small ones by 2.25.
+    """
+
+    def rounds(state: tuple[Array, Array], scales: list[float]) -> tuple[Array, Array]:
+        def one_round(state: tuple[Array, Array], scale: Array) -> tuple[tuple[Array, Array], None]:
+            a = polish(*_scaled(*state, scale**2))
+            return (a, defect(a)), None
+
+        return lax.scan(one_round, state, jnp.array(scales, a.real.dtype), unroll=True)[0]
+
+    state = rounds((a, error), [1.0] * 3)
+    scales = [1.5] * math.ceil(-math.log(epsilon(a), 2.25)) + [1.0] * 6
+    return lax.cond(
+        everywhere(_is_finished(state[1])), lambda: state, lambda: rounds(state, scales)
+    )
 
 
 def polar(a: Array, *, proper: bool = False) -> Array:

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rgeo._numerics.loops import when
+
 Result = TypeVar("Result")
 
 # Below this a pass costs less than the check, and the check would only add to the compiling.
@@ -48,6 +50,18 @@ def checked(holds: Array, quick: Result, careful: Callable[[], Result]) -> Resul
         return jax.tree.map(functools.partial(jnp.where, holds), quick, careful())
 
     return lax.cond(everywhere(holds), lambda: quick, mend)
+
+
+def unless(holds: Array, mend: Callable[[Result], Result], found: Result) -> Result:
+    """`found` if all hold, else `mend(found)`. It has no reverse derivative."""
+
+    def branch(fine: Array, found: Result) -> Result:
+        return lax.cond(fine, lambda found: found, mend, found)
+
+    # A loop of at most one round works in place, but a GPU's host would wait for its tests.
+    return lax.platform_dependent(
+        everywhere(holds), found, cpu=lambda fine, found: when(~fine, mend, found), default=branch
+    )
 
 
 @jax.custom_batching.custom_vmap

@@ -24,7 +24,7 @@ from jax.interpreters import ad, batching, mlir
 Axes = tuple[int, ...]
 ROW = (-1,)
 
-_LANES = 8
+_LANES, _FEW_LANES = 8, 4
 # Up to here, the library's set-up for each row costs more than it saves.
 _LONGEST_SHORT_ROW = 15
 # XLA's own loop adds in sequence, so its rounding error grows with the row.
@@ -70,10 +70,14 @@ def combine(*terms: tuple[Array, Array]) -> Array:
 
 
 def fence(x: Array) -> Array:
-    """The identity, as an operation that the library lacks, so its reach ends here.
+    """The identity. On a CPU it is an operation that the library lacks, so its reach ends here.
 
     `lax.optimization_barrier` does not serve: JAX 0.10 drops it before this choice.
     """
+    return _fence.bind(x)
+
+
+def _cpu_fence(x: Array) -> Array:
     info = jnp.finfo(x.dtype)
     return lax.reduce_precision(x, info.nexp, info.nmant)
 
@@ -100,7 +104,11 @@ def _one_pass(terms: list[Array]) -> list[Array]:
     # The library takes neither a reduction of several operands nor an unusual reducer.
     first, zero = terms[0], terms[0].dtype.type(0)
     if len(terms) > 1:
-        add = functools.partial(jax.tree.map, lax.add)
+        add, width = functools.partial(jax.tree.map, lax.add), first.shape[-1]
+        # Partial sums, as below, where they come to 3/8 of the table at most.
+        if width % _FEW_LANES == 0 and 3 * width >= 8 * _FEW_LANES * len(terms):
+            blocks = [term.reshape(*first.shape[:-1], -1, _FEW_LANES) for term in terms]
+            terms = lax.reduce(blocks, [zero] * len(terms), add, (first.ndim - 1,))
         sums = lax.reduce(terms, [zero] * len(terms), add, (first.ndim - 1,))
         return [total[..., None] for total in sums]
     if first.shape[-1] % _LANES:
@@ -162,3 +170,11 @@ _spread: Primitive = _termwise(
     "spread_over_rows", _plain_spread, lambda width: width, lambda: _sums
 )
 mlir.register_lowering(_sums, mlir.lower_fun(_cpu_sums), platform="cpu")
+
+_fence = Primitive("fence")
+_fence.def_impl(lambda x: x)
+_fence.def_abstract_eval(lambda x: x)
+ad.deflinear2(_fence, lambda cotangent, _: [fence(cotangent)])
+batching.defvectorized(_fence)
+mlir.register_lowering(_fence, lambda _, x: [x])
+mlir.register_lowering(_fence, mlir.lower_fun(_cpu_fence, multiple_results=False), platform="cpu")

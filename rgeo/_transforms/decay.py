@@ -153,7 +153,8 @@ def _add(
     for path, flag in flags.items():
         if path in terms and flag is not True:
             terms[path] = jnp.where(flag, terms[path], 0)
-    return walk.updates({path: chosen[path].astype(t.dtype) + t for path, t in terms.items()})
+    # XLA would keep a plain sum in memory for its several readers. It recomputes a negated one.
+    return walk.updates({path: -(-t - chosen[path].astype(t.dtype)) for path, t in terms.items()})
 
 
 def _flags(mask: Mask, params: PyTree) -> dict[Path, Any]:

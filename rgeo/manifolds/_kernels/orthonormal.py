@@ -2,15 +2,16 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from rgeo._numerics import polar
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import keep_if_zero
-from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew
-from rgeo._numerics.loops import while_loop
+from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, matrix_squares, skew
 from rgeo._numerics.matrix_functions import quick_exp
+from rgeo._numerics.shortcuts import unless
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._forms import form
 from rgeo.manifolds._orthonormal import Orthonormal, is_wide, resolvable, tangent_part
@@ -39,18 +40,18 @@ def _polar_step(x: Array, u: Array) -> Array:
     moves the polar factor by about |u||s|, and 2s is the defect of `x + u` less `u`'s own
     Gram matrix.
     """
-    y, step2 = x + u, dot(u, u, MATRIX)
+    y, step2 = x + u, matrix_squares(u)
     error = polar.defect(y)
-    shift = jnp.sqrt(step2) * (jnp.sqrt(dot(error, error, MATRIX)) + step2) / 2
+    shift = jnp.sqrt(step2) * (jnp.sqrt(matrix_squares(error)) + step2) / 2
     rounding = epsilon(x) * math.sqrt(min(x.shape[-2:]))
-    short = jnp.all(shift <= rounding) & jnp.all(polar.is_one_round_away(error))
-
-    def long_step(_: object) -> tuple[Array, Array, Array]:
-        return *polar.converge(x + tangent_part(x, resolvable(u))), jnp.ones_like(short)
-
-    # A loop of at most one round, because under vmap a cond would run both branches.
-    y, error, _ = while_loop(lambda state: ~state[2], long_step, (y, error, short))
+    short = (shift <= rounding)[..., 0, 0] & polar.is_one_round_away(error)
+    y, error = unless(short, lambda _: _long_step(x, u), (y, error))
     return jnp.where(step2 == 0, x, polar.polish(y, error))
+
+
+@jax.jit
+def _long_step(x: Array, u: Array) -> tuple[Array, Array]:
+    return polar.converge(x + tangent_part(x, resolvable(u)))
 
 
 @form(

@@ -3,12 +3,10 @@
 In the names of sums, x is the point, g the Euclidean gradient and m the buffer.
 """
 
-from collections.abc import Sequence
-
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics.minkowski import space_part, space_sums, time_part, with_time
+from rgeo._numerics.minkowski import space_part, space_sums, times_and_sums, with_time
 from rgeo._numerics.shortcuts import checked, keeps_its_digits
 from rgeo._numerics.sums import row_sums
 from rgeo.manifolds._conformal import Conformal, held_gap
@@ -60,21 +58,20 @@ def _on_hyperboloid(
 ) -> Moments:
     """The gradient goes straight to the frame. By way of a tangent vector, it would cancel."""
     radius, more = lorentz._radius(x), [m * m, g * m] if wanted.sums else []
-    terms = map(space_part, [x * x, x * g, x * m, g * g, *more])
-    rise, xx, xg, xm, gg, *more = row_sums(time_part(g), *terms)
+    rise, xx, xg, xm, gg, *more = times_and_sums([g], [x * x, x * g, x * m, g * g, *more])
     time = jnp.sqrt(radius**2 + xx)
     outward = (rise + xg / (time + radius)) / radius
 
     def frame() -> Array:
         return space_part(g + outward * x)
 
-    def careful() -> Sequence[Array]:
-        return space_sums(frame() ** 2, x * mix(m, frame()))
-
-    squares = gg + outward * (2 * xg + outward * xx)
-    holds = keeps_its_digits(squares, gg + outward * xx * outward) & (time < _FAR * radius)
-    squares, along = checked(holds, [squares, mix(xm, xg + outward * xx)], careful)
     buffer, sums = mix(space_part(m), frame()), None
+    squares = gg + outward * (2 * xg + outward * xx)
+    squares, along = checked(
+        keeps_its_digits(squares, gg + outward * xx * outward) & (time < _FAR * radius),
+        (squares, mix(xm, xg + outward * xx)),
+        lambda: tuple(space_sums(frame() ** 2, x * buffer)),
+    )
     if more:
         sums = _sums_of_buffer(mix, xx, xg, xm, gg, *more, mix.new * outward)._replace(xm=along)
     velocity = from_frame(radius, x, xx, buffer, along)

@@ -12,14 +12,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from rgeo._numerics import ranges
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.loops import when
-from rgeo._numerics.minkowski import space_part, with_time
-from rgeo._numerics.shortcuts import checked, everywhere, is_large, shortcut
+from rgeo._numerics.guards import measure, shrinking
+from rgeo._numerics.minkowski import space_part, times_and_sums, with_time
+from rgeo._numerics.shortcuts import checked, is_large, shortcut, unless
 from rgeo._numerics.sums import row_sums
 from rgeo.manifolds._forms import form
 from rgeo.manifolds._kernels.row_moments import from_frame
@@ -30,15 +30,16 @@ from rgeo.manifolds._shapes import scalar
 from rgeo.manifolds.lorentz import Lorentz, decay_share
 from rgeo.manifolds.sphere import Sphere
 
-# Sums of a step's entries times this do not overflow.
-DAMPING = 2.0**-20
 # The squared length, in radii, up to which a step's end follows from the sums without cancelling.
 _SHORT = 1 / 4
 _LORENTZ_METHODS = (*STEP_METHODS, "norm", "inner", "to_frame")
 
 
 class _Move(NamedTuple):
-    """To scale (x + of_x x + of_u u), with this time if there is one, unless the row `stays`."""
+    """To scale (x + of_x x + of_u u), with this time if there is one.
+
+    A row `stays` if its update is too short to square. It keeps its bits where that is zero.
+    """
 
     scale: Array
     of_x: Array
@@ -48,15 +49,9 @@ class _Move(NamedTuple):
 
     def end(self, x: Array, u: Array) -> Array:
         y = self.scale * (x + (self.of_u * u + self.of_x * x))
-        return jnp.where(self.stays, x, y if self.time is None else with_time(self.time, y))
-
-
-def overflow_guard(size: Array, radius: Array) -> Array:
-    """A factor, usually 1, that makes a step safe to square, from its damped sum of magnitudes.
-
-    It cuts only steps so long that the starting point is lost in their rounding.
-    """
-    return jnp.minimum(1, radius * (128 * DAMPING / epsilon(size)) / size)
+        return jnp.where(
+            self.stays & (u == 0), x, y if self.time is None else with_time(self.time, y)
+        )
 
 
 def retract_on_sphere(sphere: Sphere, x: Array, u: Array) -> Array:
@@ -65,16 +60,16 @@ def retract_on_sphere(sphere: Sphere, x: Array, u: Array) -> Array:
     def mend(y: Array) -> Array:
         return y * jnp.where(short, 1, _to_radius(sphere, y))
 
-    return when(~everywhere(short), mend, move.end(x, u))
+    return unless(short, mend, move.end(x, u))
 
 
 def retract_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> Array:
     move, short = _move_on_hyperboloid(lorentz, x, u)
 
     def mend(y: Array) -> Array:
-        return jnp.where(short, y, with_time(lorentz._time(y), y))
+        return jnp.where(short, y, lorentz.project(y))
 
-    return when(~everywhere(short), mend, move.end(x, u))
+    return unless(short, mend, move.end(x, u))
 
 
 @form(additive_step, Sphere, stands_for=STEP_METHODS, when=holds_rows)
@@ -121,6 +116,12 @@ def _follow_on_hyperboloid(lorentz: Lorentz, x: Array, _: Array, heading: Headin
     return move.end(x, update()) - x
 
 
+def _damping(x: Array) -> float:
+    """2⁻⁴⁴ in float32. Times it, a step from 2⁻¹⁹ to 2¹⁰⁸ can be squared. A shorter one's square
+    is lost beside 1 anyway, and a longer one only has to land."""
+    return 2.0 ** -(11 * jnp.finfo(x.dtype).maxexp // 32)
+
+
 def _most_rate(x: Array) -> float:
     return ranges.safe_to_square_twice(x)
 
@@ -138,68 +139,72 @@ def _add(measured: Callable[..., _Move], m: Any, x: Array, u: Array, dtype: DTyp
 def _plan_on_sphere(radius: Array, xx: Array, xu: Array, uu: Array, stays: Array) -> _Move:
     along = xu / radius**2
     square = xx + (uu + 2 * (1 - along) * xu - along * (2 - along) * xx)
-    return _Move(radius / jnp.sqrt(square), -along, jnp.ones_like(xx), stays)
+    return _Move(jnp.where(stays, 1, radius / jnp.sqrt(square)), -along, jnp.ones_like(xx), stays)
 
 
 def _move_on_sphere(sphere: Sphere, x: Array, u: Array) -> tuple[_Move, Array]:
     """The move, and where it is short. Elsewhere it lacks its scale."""
-    radius = scalar(sphere.radius, x)
-    xx, uu, along, size = row_sums(x * x, u * u, x * (u * (DAMPING / radius)), jnp.abs(u * DAMPING))
-    move = _plan_on_sphere(radius, xx, along * (radius / DAMPING), uu, size == 0)
-    short, guard = uu <= _SHORT * radius**2, overflow_guard(size, radius)
-    of_x = -guard / (DAMPING * radius) * along
+    radius, damping = scalar(sphere.radius, x), _damping(x)
+    xx, uu, xu = row_sums(x * x, u * u, x * (u * (damping / radius)))
+    move = _plan_on_sphere(radius, xx, xu * (radius / damping), uu, uu == 0)
+    # A step that is too long to square has lost the starting point in its rounding, even damped.
+    short, guard = (
+        uu <= _SHORT * radius**2,
+        jnp.where(jnp.isfinite(uu), 1, jnp.full_like(uu, 2**-20)),
+    )
+    of_x = -guard / (damping * radius) * xu
     return _Move(jnp.where(short, move.scale, 1), of_x, guard, move.stays), short
 
 
 def _measured_on_sphere(sphere: Sphere, x: Array, u: Array) -> _Move:
     move = _move_on_sphere(sphere, x, u)[0]
-    move = move._replace(scale=jnp.ones_like(move.scale))
-    return move._replace(scale=_to_radius(sphere, move.end(x, u)))
+    scale = move.scale * _to_radius(sphere, move.end(x, u))
+    return move._replace(scale=jnp.where(move.stays, 1, scale))
 
 
 def _to_radius(sphere: Sphere, y: Array) -> Array:
-    return scalar(sphere.radius, y) / jnp.sqrt(row_sums(y * y)[0])
+    size = measure(y)
+    return scalar(sphere.radius, y) * lax.rsqrt(size.square) * size.damping
 
 
 def _move_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> tuple[_Move, Array]:
-    """The move, and where it is short. Elsewhere its time has cancelled.
+    """The move, and where it is short. Elsewhere its time has cancelled. Lengths are in radii.
 
     Taking from u the multiple b x that has its time leaves w, with the same tangent part. That
-    part's squared length is |w|² + c (⟨x, u⟩ + b / c)², in which nothing cancels.
+    part's squared length is |w|² + (⟨x, u⟩ + b)², in which nothing cancels.
     """
-    c, radius, damped = lorentz._c(x), lorentz._radius(x), u * DAMPING
-    # The stored time serves as a guess of the true one, which this same pass finds.
-    inverse = 1 / jnp.maximum(x[..., :1], radius)
-    rise = damped[..., :1]
-    w, terms = space_part(damped - rise * inverse * x), space_part(x * inverse * damped)
-    shift = 1 / ranges.largest_coordinate(x)
-    small = jnp.minimum(jnp.abs(w) * shift, ranges.safe_to_square(x))
-    xx, xu, noise, size, ww, shifted = row_sums(
-        space_part(x * x), terms, jnp.abs(terms), jnp.abs(damped), w * w, small * small
-    )
-    time = jnp.sqrt(radius**2 + xx)
-    xu, noise = xu / (inverse * time), noise / (inverse * time) + jnp.abs(rise)
-    # As in `Lorentz._normal_part`, a product that is only rounding counts as 0.
-    along = jnp.where(jnp.abs(xu - rise) <= 16 * epsilon(x) * noise, 0, xu - rise)
+    c, radius, damping = lorentz._c(x), lorentz._radius(x), _damping(x)
+    # The stored time stands in for the true one, which this same pass finds.
+    d, stored = u * (damping / radius), jnp.maximum(x[..., :1], radius)
+    w = (stored / radius) * d - (d[..., :1] / radius) * x
+    stored, rise, xx, xd, ww = times_and_sums((jnp.maximum(x, radius), d), (x * x, x * d, w * w))
+    stays = (rise == 0) & (xd == 0) & (ww == 0)
 
+    time, inverse = jnp.sqrt(1 + c * xx), radius / stored
+    across = jnp.sqrt(jnp.where(jnp.isfinite(ww), ww, float(jnp.finfo(x.dtype).max))) * inverse
+    size, normal = across + jnp.abs(rise) * (time * inverse), xd / radius - time * rise
+    # As in `Lorentz._normal_part`, a product that is only rounding counts as 0.
+    counts = (jnp.abs(normal) > 32 * epsilon(x) * time * size) & jnp.isfinite(normal)
+    normal = jnp.where(counts, normal, 0)
     # Two factors, usually 1, keep the step and then the point safe to square.
-    most = DAMPING * ranges.safe_to_square(x)
-    guard = jnp.minimum(1, jnp.minimum(most / size, most / (c * time**2) / jnp.abs(along)))
-    undamp = guard / DAMPING
-    xu, rise, normal = undamp * xu, undamp * rise, undamp * along * c * time
-    ww = jnp.where(
-        jnp.isfinite(ww), undamp * ww * undamp, (undamp / shift * jnp.sqrt(shifted)) ** 2
-    )
+    most = ranges.safe_to_square(x)
+    undamp = jnp.minimum(1 / damping, most / time / jnp.maximum(size / time, jnp.abs(normal)))
+    across, rise, normal = undamp * across, undamp * rise, undamp * normal
+
     guess, share = rise * inverse, rise / time
-    ww += (guess - share) * (2 * xu * time - (guess + share) * xx)
-    length2 = c * jnp.maximum(ww, 0) + (normal + share) ** 2
+    along = normal + time * rise
+    across2 = across**2 + (guess - share) * (2 * along - (guess + share) * c * xx)
+    length2 = jnp.maximum(across2, 0) + (normal + share) ** 2
     cosh = jnp.sqrt(1 + length2)
-    fit = jnp.minimum(1, ranges.largest_coordinate(x) / (cosh * time))
+    fit = jnp.minimum(1, ranges.largest_coordinate(x) / (cosh * time * radius))
     of_x = length2 / (1 + cosh) + normal
-    move = _Move(fit, of_x, guard, size == 0, time + (of_x * time + rise))
-    return move, (length2 + jnp.abs(normal) <= _SHORT) & (fit == 1)
+    move = _Move(fit, of_x, undamp * damping, stays, radius * (time + (of_x * time + rise)))
+    return move, stays | (length2 + jnp.abs(normal) <= _SHORT) & (fit == 1)
 
 
 def _measured_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> _Move:
     move = _move_on_hyperboloid(lorentz, x, u)[0]._replace(time=None)
-    return move._replace(time=lorentz._time(move.end(x, u)))
+    size = measure(space_part(move.end(x, u)))
+    fit = shrinking(size.square, ranges.largest_coordinate(x))
+    time = jnp.sqrt(1 / lorentz._c(x) + fit * size.square * fit)
+    return move._replace(scale=move.scale * fit * size.damping, time=time)

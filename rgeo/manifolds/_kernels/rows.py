@@ -14,12 +14,14 @@ from rgeo.manifolds._factors import factor_squares
 from rgeo.manifolds._forms import form
 from rgeo.manifolds._gyrospace import MARGIN, edge_gap
 from rgeo.manifolds._kernels import row_steps
-from rgeo.manifolds._kernels.row_steps import DAMPING
 from rgeo.manifolds._kernels.sphere import holds_rows
 from rgeo.manifolds._shapes import scalar
 from rgeo.manifolds.lorentz import Lorentz
 from rgeo.manifolds.poincare_ball import PoincareBall
 from rgeo.manifolds.sphere import Sphere
+
+# Sums of a step's entries times this do not overflow.
+_DAMPING = 2.0**-20
 
 
 @form(Sphere.retract, Sphere, stands_for=("project", "project_tangent"))
@@ -31,9 +33,10 @@ def _retract_on_sphere(sphere: Sphere, x: Array, u: Array) -> Array:
 
 def _step_and_normalize(sphere: Sphere, x: Array, u: Array) -> Array:
     radius, axes = scalar(sphere.radius, x), sphere.point_axes
-    along, size = fused_sums((x * (u * (DAMPING / radius)), jnp.abs(u * DAMPING)), axes)
-    guard = lax.stop_gradient(row_steps.overflow_guard(size, radius))
-    y = sphere._confine(x + (guard * u - guard / (DAMPING * radius) * along * x))
+    along, size = fused_sums((x * (u * (_DAMPING / radius)), jnp.abs(u * _DAMPING)), axes)
+    # Usually 1. It cuts only steps so long that the starting point is lost in their rounding.
+    guard = lax.stop_gradient(jnp.minimum(1, radius * (128 * _DAMPING / epsilon(size)) / size))
+    y = sphere._confine(x + (guard * u - guard / (_DAMPING * radius) * along * x))
     y = keep_where(size == 0, x, y)
     scale = radius / jnp.sqrt(dot(y, y, axes))
     return y * keep_where(size == 0, jnp.ones_like(scale), scale)
@@ -43,7 +46,8 @@ def _step_and_normalize(sphere: Sphere, x: Array, u: Array) -> Array:
 def _retract_in_ball(ball: Conformal, x: Array, u: Array) -> Array:
     size = measure(x + u, zero_in=u)
     fit = shrinking(size.square, ball._radius(x) * (1 - MARGIN * epsilon(x)))
-    y = combine((jnp.where(size.is_zero, 1, fit), combine((size.damping, x + u))))
+    # Damped term by term, or XLA would keep the sum above in memory.
+    y = combine((jnp.where(size.is_zero, 1, fit), combine((size.damping, x), (size.damping, u))))
     return keep_where(size.is_zero, x, y)
 
 
@@ -58,13 +62,13 @@ def _retract_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> Array:
 
 def _step_and_lift(lorentz: Lorentz, x: Array, u: Array) -> Array:
     c, time, radius = lorentz._c(x), lorentz._time(x), lorentz._radius(x)
-    along, size = lorentz._normal_part(x, u * DAMPING)
+    along, size = lorentz._normal_part(x, u * _DAMPING)
     # Two factors, usually 1, keep the step and then the point safe to square.
-    most = DAMPING * ranges.safe_to_square(x)
+    most = _DAMPING * ranges.safe_to_square(x)
     guard = jnp.minimum(most / size, most / (c * time**2) / jnp.abs(along))
     guard = lax.stop_gradient(jnp.minimum(1, guard))
     # The tangent part is guard u + normal x. Forming it would take a temporary.
-    normal = guard * along / DAMPING * c * time
+    normal = guard * along / _DAMPING * c * time
     frame = space_part(guard * u + (normal * radius - guard * u[..., :1]) / (time + radius) * x)
     cosh = jnp.sqrt(1 + c * fused_sums((frame**2,), ROW)[0])
     fit = lax.stop_gradient(jnp.minimum(1, ranges.largest_coordinate(x) / (cosh * time)))

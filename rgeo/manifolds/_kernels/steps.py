@@ -12,7 +12,6 @@ from rgeo.manifolds.grassmann import Grassmann
 from rgeo.manifolds.lorentz import Lorentz
 from rgeo.manifolds.poincare_ball import PoincareBall
 from rgeo.manifolds.siegel import SiegelDisk, SiegelUpperHalf
-from rgeo.manifolds.spd.affine import Affine
 from rgeo.manifolds.spd.bures_wasserstein import BuresWasserstein
 from rgeo.manifolds.spd.flat import LogCholesky, LogEuclidean
 from rgeo.manifolds.special_orthogonal import SpecialOrthogonal
@@ -25,7 +24,7 @@ from rgeo.manifolds.stiefel import Stiefel
     take_step,
     *(Euclidean, Sphere, PoincareBall, Stereographic, Lorentz),
     *(Stiefel, Grassmann, SpecialOrthogonal, FixedRank),
-    *(Affine, LogEuclidean, LogCholesky, BuresWasserstein, SiegelUpperHalf, SiegelDisk),
+    *(LogEuclidean, LogCholesky, BuresWasserstein, SiegelUpperHalf, SiegelDisk),
     stands_for=STEP_METHODS,
 )
 def _retract_any_array(manifold: Manifold, x: Array, u: Array) -> Array:
