@@ -115,17 +115,13 @@ class Size(NamedTuple):
     is_zero: Array
 
 
-def measure(u: Array, zero_in: Array | None = None) -> Size:
-    """The squared lengths of real rows, in one pass and whatever their size.
-
-    `is_zero` is about the rows of `zero_in`, if that is given.
-    """
+def measure(u: Array) -> Size:
+    """The squared lengths of real rows, in one pass and whatever their size."""
     most, held = ranges.safe_to_square(u), lax.abs(lax.stop_gradient(u))
     shift = 2.0 ** -(9 * jnp.finfo(u.dtype).maxexp // 16)
     # The minimum keeps XLA from squaring first.
     small = jnp.minimum(held * shift, 2 * most)
-    other = held if zero_in is None else lax.abs(lax.stop_gradient(zero_in))
-    square, shifted, total = row_sums(u * u, small * small, other)
+    square, shifted, total = row_sums(u * u, small * small, held)
     damping = jnp.where(square > most**2, most * shift * lax.rsqrt(shifted), 1)
     return Size(jnp.minimum(square, most**2), damping, total == 0)
 

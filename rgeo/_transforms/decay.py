@@ -126,7 +126,8 @@ def geodesic_decay(
 
         def describe(path: Path, old: Heading) -> Heading:
             flag = _flag(_flags(mask, params), path)
-            return old._replace(fraction=jnp.where(flag, fraction(old.buffer), 0))
+            share = jnp.where(flag, fraction(old.buffer), 0)
+            return old._replace(fraction=jnp.broadcast_to(share, old.scales.shape))
 
         if not is_plain_zero(weight_decay):
             updates = _add(pull, updates, params, manifolds, mask, extra)

@@ -175,14 +175,15 @@ def _move_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> tuple[_Move, A
     """
     c, radius, damping = lorentz._c(x), lorentz._radius(x), _damping(x)
     # The stored time stands in for the true one, which this same pass finds.
-    d, stored = u * (damping / radius), jnp.maximum(x[..., :1], radius)
-    w = (stored / radius) * d - (d[..., :1] / radius) * x
-    stored, rise, xx, xd, ww = times_and_sums((jnp.maximum(x, radius), d), (x * x, x * d, w * w))
-    stays = (rise == 0) & (xd == 0) & (ww == 0)
+    stored = jnp.maximum(x, radius)
+    w = (damping * c * stored[..., :1]) * u - (damping * c * u[..., :1]) * x
+    stored, rise, xx, xw, ww = times_and_sums((stored, u), (x * x, x * w, w * w))
+    stays, rise = (rise == 0) & (xw == 0) & (ww == 0), rise * (damping / radius)
 
     time, inverse = jnp.sqrt(1 + c * xx), radius / stored
     across = jnp.sqrt(jnp.where(jnp.isfinite(ww), ww, float(jnp.finfo(x.dtype).max))) * inverse
-    size, normal = across + jnp.abs(rise) * (time * inverse), xd / radius - time * rise
+    size = across + jnp.abs(rise) * (time * inverse)
+    normal = xw / radius * inverse + rise * (c * xx * inverse - time)
     # As in `Lorentz._normal_part`, a product that is only rounding counts as 0.
     counts = (jnp.abs(normal) > 32 * epsilon(x) * time * size) & jnp.isfinite(normal)
     normal = jnp.where(counts, normal, 0)

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from rgeo._numerics import ranges, series
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import keep_where, measure, shrinking
+from rgeo._numerics.guards import keep_where
 from rgeo._numerics.minkowski import space_part, with_time
 from rgeo._numerics.shortcuts import is_large, shortcut
 from rgeo._numerics.sums import ROW, combine, dot, fused_sums, row_sums
@@ -44,11 +44,18 @@ def _step_and_normalize(sphere: Sphere, x: Array, u: Array) -> Array:
 
 @form(Conformal.retract, Conformal, stands_for=("project",))
 def _retract_in_ball(ball: Conformal, x: Array, u: Array) -> Array:
-    size = measure(x + u, zero_in=u)
-    fit = shrinking(size.square, ball._radius(x) * (1 - MARGIN * epsilon(x)))
+    most, limit = ranges.safe_to_square(x), ball._radius(x) * (1 - MARGIN * epsilon(x))
+    # One sum measures a step that is too long to square, and is 0 only for no step at all.
+    shift, held = 2.0 ** -(9 * jnp.finfo(x.dtype).maxexp // 16), jnp.abs(lax.stop_gradient(u))
+    small = jnp.where(held == 0, 0, jnp.maximum(held * shift, 1 / most))
+    square, shifted = row_sums((x + u) ** 2, small * small)
+    is_huge = (square > most**2) & (shifted != 0)
+    beyond = (square > limit**2) & (shifted != 0)
+    square = jnp.where(is_huge, shifted, jnp.where(beyond, square, 1))
+    fit = jnp.where(beyond, limit * lax.rsqrt(square), 1)
+    damping = jnp.where(is_huge, shift, jnp.ones_like(square))
     # Damped term by term, or XLA would keep the sum above in memory.
-    y = combine((jnp.where(size.is_zero, 1, fit), combine((size.damping, x), (size.damping, u))))
-    return keep_where(size.is_zero, x, y)
+    return keep_where(shifted == 0, x, combine((fit, combine((damping, x), (damping, u)))))
 
 
 @form(
