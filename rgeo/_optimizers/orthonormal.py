@@ -3,13 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.arguments import is_plain_zero, require_decay_rate, with_real_numbers
+from rgeo._numerics.arguments import (
+    is_plain_zero,
+    require_count,
+    require_decay_rate,
+    require_non_negative,
+    with_real_numbers,
+)
 from rgeo._optimizers.classic import sgd
 from rgeo._transforms.apply import as_additive
-from rgeo._transforms.descent import Rate, chain, descend
+from rgeo._transforms.decay import Mask
+from rgeo._transforms.descent import Rate, chain, descend, require_rate
 from rgeo._transforms.free_muon import MatrixAxes, free_muon
 from rgeo._transforms.gradient import riemannian_gradient
 from rgeo._transforms.lift import lift
@@ -28,12 +35,28 @@ def muon(
     tolerance: ArrayLike = 0.01,
     max_steps: int = 100,
     matrix_axes: MatrixAxes | Mapping[Any, Any] | None = None,
+    mu_dtype: DTypeLike | None = None,
+    ns_coeffs: tuple[Any, ...] | str = (3.4445, -4.775, 2.0315),
+    ns_steps: int | None = None,
+    eps: ArrayLike = 1e-8,
+    weight_decay: ArrayLike = 0.0,
+    weight_decay_mask: Mask = None,
+    adaptive: bool = False,
+    preconditioning: str = "frobenius",
+    adam_b1: ArrayLike = 0.9,
+    adam_b2: ArrayLike = 0.999,
+    adam_eps_root: ArrayLike = 0.0,
+    adam_weight_decay: ArrayLike = 0.0,
+    adam_learning_rate: Rate | None = None,
+    muon_weight_dimension_numbers: Any = None,
+    consistent_rms: ArrayLike | None = None,
 ) -> Transformation:
     """Steepest descent under the spectral norm, within the tangent space.
 
     On orthonormal matrices the update is the tangent vector of spectral norm `learning_rate` that
     is most in line with the momentum. Other leaves get `lift(optax.contrib.muon(...))`: Muon on
-    matrices and Adam on the rest. Bernstein, "Modular Manifolds" (2025).
+    matrices and Adam on the rest. The arguments from `ns_coeffs` on are optax's, and reach only
+    those other leaves.
 
     Args:
         learning_rate: A number or a schedule.
@@ -49,22 +72,75 @@ def muon(
             as in `(-2, -1)` for stacked layers or `((0, 1, 2), 3)` for a convolution. Axes left
             over are a batch. It may be a dict from path patterns to such pairs. Without it only
             leaves of rank 2 are matrices.
+        mu_dtype: The dtype that the momentum is stored in. By default, float32 or wider.
+        ns_coeffs: The Newton-Schulz coefficients: three, three for each round, or a preset's name.
+        ns_steps: The number of Newton-Schulz rounds. `None` is 5.
+        eps: Added to the norms that Muon and Adam divide by.
+        weight_decay: Muon's decoupled decay, which pulls to the origin.
+        weight_decay_mask: Which leaves that applies to, as `adamw`'s `mask`.
+        adaptive: Whether to scale a step by the momentum's dual norm.
+        preconditioning: How a matrix is scaled first: "frobenius", "spectral", "aol" or "schatten".
+        adam_b1: The decay rate of Adam's first moment.
+        adam_b2: The decay rate of Adam's second moment.
+        adam_eps_root: Added under the root of that moment.
+        adam_weight_decay: Adam's decoupled decay.
+        adam_learning_rate: Adam's rate, if it is not `learning_rate`.
+        muon_weight_dimension_numbers: optax's way to give `matrix_axes`.
+        consistent_rms: The root mean square to give a matrix's step, before the rate.
+
+    Returns:
+        An optimiser whose updates are tangent vectors, for `rgeo.apply_updates`.
+
+    Raises:
+        ValueError: If a hyperparameter is out of range, or the axes are given in both ways.
 
     Examples:
         >>> tx, x = rgeo.muon(0.1, rgeo.Stiefel()), jnp.eye(4, 2)
         >>> u = tx.update(jnp.array([[0, 0], [0, 0], [9.0, 0], [0, 1]]), tx.init(x), x)[0]
         >>> [round(float(size), 4) for size in jnp.linalg.svdvals(u)]
         [0.1, 0.1]
+
+    References:
+        Bernstein, "Modular Manifolds" (2025). Jordan and others, "Muon: An optimizer for hidden
+        layers in neural networks" (2024).
     """
-    require_decay_rate(beta=beta)
+    ns_steps = 5 if ns_steps is None else ns_steps
+    require_count(0, ns_steps=ns_steps)
+    require_decay_rate(beta=beta, adam_b1=adam_b1, adam_b2=adam_b2)
+    require_non_negative(eps=eps, adam_eps_root=adam_eps_root)
+    require_rate(weight_decay, "weight_decay")
+    require_rate(adam_weight_decay, "adam_weight_decay")
+    if adam_learning_rate is not None:
+        require_rate(adam_learning_rate, "adam_learning_rate")
+    looks_ahead = nesterov and not is_plain_zero(beta)
     orthonormal = chain(
         riemannian_gradient(manifolds),
-        trace(beta, manifolds, nesterov=nesterov and not is_plain_zero(beta)),
+        trace(beta, manifolds, nesterov=looks_ahead, accumulator_dtype=mu_dtype),
         orthogonalize(manifolds, tolerance, max_steps),
         descend(learning_rate),
     )
-    others = lift(free_muon(learning_rate, beta, nesterov, matrix_axes), manifolds)
-    return split_orthonormal(orthonormal, others, manifolds)
+    others = free_muon(
+        matrix_axes,
+        learning_rate=learning_rate,
+        beta=beta,
+        nesterov=nesterov,
+        mu_dtype=mu_dtype,
+        ns_coeffs=ns_coeffs,
+        ns_steps=ns_steps,
+        eps=eps,
+        weight_decay=weight_decay,
+        weight_decay_mask=weight_decay_mask,
+        adaptive=adaptive,
+        preconditioning=preconditioning,
+        adam_b1=adam_b1,
+        adam_b2=adam_b2,
+        adam_eps_root=adam_eps_root,
+        adam_weight_decay=adam_weight_decay,
+        adam_learning_rate=adam_learning_rate,
+        muon_weight_dimension_numbers=muon_weight_dimension_numbers,
+        consistent_rms=consistent_rms,
+    )
+    return split_orthonormal(orthonormal, lift(others, manifolds), manifolds)
 
 
 @with_real_numbers
@@ -81,8 +157,7 @@ def landing(
 
     The field is skew(g xᵀ) x + attraction · x (xᵀx - I). The updates are for `optax.apply_updates`,
     and **the iterates are near the manifold, not on it**: they land as the gradient falls, and
-    `rgeo.project` finishes the job. Other leaves get `as_additive(sgd(...))`. Ablin and Peyré,
-    "Fast and accurate optimization on the orthogonal manifold without retraction" (2022).
+    `rgeo.project` finishes the job. Other leaves get `as_additive(sgd(...))`.
 
     Args:
         learning_rate: A number or a schedule. A step is shortened where it would be unsafe, and
@@ -93,11 +168,22 @@ def landing(
         attraction: The strength of the pull to the manifold.
         max_defect: The Frobenius norm that no step takes xᵀx - I above.
 
+    Returns:
+        An optimiser whose updates are for `optax.apply_updates`.
+
+    Raises:
+        ValueError: If a hyperparameter is out of range, or in `init` if a start is farther from
+            its manifold than `max_defect`.
+
     Examples:
         >>> tx, x = rgeo.landing(0.1, rgeo.Stiefel()), jnp.eye(3, 2)
         >>> y = optax.apply_updates(x, tx.update(1e6 * jnp.ones((3, 2)), tx.init(x), x)[0])
         >>> round(float(jnp.linalg.norm(y.T @ y - jnp.eye(2))), 3)
         0.5
+
+    References:
+        Ablin and Peyré, "Fast and accurate optimization on the orthogonal manifold without
+        retraction" (2022).
     """
     others = sgd(learning_rate, manifolds, momentum=momentum, nesterov=nesterov)
     orthonormal = land(learning_rate, manifolds, momentum, nesterov, attraction, max_defect)

@@ -11,9 +11,14 @@ from rgeo._leaves.assignment import assign
 from rgeo._leaves.paths import PyTree, by_path, mirror
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics import series
-from rgeo._numerics.arguments import require, require_positive, with_real_numbers
+from rgeo._numerics.arguments import (
+    require,
+    require_non_negative,
+    require_positive,
+    with_real_numbers,
+)
 from rgeo._numerics.dtypes import mixing_dtypes, widen
-from rgeo._numerics.guards import safe_reciprocal
+from rgeo._numerics.guards import safe_reciprocal, safe_sqrt
 from rgeo._numerics.norms import total_length
 from rgeo._transforms.padding import with_stand_ins
 from rgeo._transforms.state import check_buffers, require_state
@@ -38,23 +43,58 @@ class ScaleByDogState(NamedTuple):
 
 @with_real_numbers
 def scale_by_dog(
-    manifolds: Manifolds, *, initial_distance: ArrayLike = 1e-3, curvature: ArrayLike = 0.0
+    manifolds: Manifolds,
+    *,
+    initial_distance: ArrayLike = 1e-3,
+    curvature: ArrayLike = 0.0,
+    init_step: tuple[str, ArrayLike] | None = None,
+    eps: ArrayLike = 0.0,
 ) -> Transformation:
-    """Gives u r / √(ζ Σ‖u‖²), where r is the greatest distance from the start so far.
+    """Gives u r / √(ζ (Σ‖u‖² + eps)), where r is the greatest distance from the start so far.
 
     Distances and norms are the whole tree's. With s = r √-curvature, ζ is s / tanh s. On a
     manifold without `dist`, the chord's length at the start stands in for it.
+
+    Args:
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        initial_distance: The least r, and so the first step's length.
+        curvature: A lower bound on the sectional curvature, 0 or less.
+        init_step: optax's way to set the first step, in place of `initial_distance`: its length
+            `("distance", r)`, its rate `("learning_rate", rate)`, or `("heuristic", share)` for
+            that share of 1 plus the parameters' Euclidean norm.
+        eps: Added to the sum of squared norms. Above 0, the objective's scale matters.
+
+    Returns:
+        A link that goes after `riemannian_gradient`.
+
+    Raises:
+        ValueError: If a hyperparameter is out of range.
+
+    Examples:
+        >>> tx, x = rgeo.scale_by_dog(rgeo.Sphere()), jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([0.0, 7.0]), tx.init(x), x)[0][1]), 6)
+        0.001
+
+    References:
+        Dodd, Sharrock and Nemeth, "Learning-Rate-Free Stochastic Optimization over Riemannian
+        Manifolds" (2024). Ivgi, Hinder and Carmon, "DoG is SGD's Best Friend" (2023).
     """
     parse(manifolds)
     require_positive(initial_distance=initial_distance)
+    require_non_negative(eps=eps)
     require("curvature", curvature, lambda k: k <= 0, "0 or less (0 on a sphere)")
+    kind, first = ("distance", initial_distance) if init_step is None else _checked(init_step)
 
     @mixing_dtypes()
     def init(params: PyTree) -> ScaleByDogState:
         start = {path: jnp.copy(widen(x)) for path, (_, x) in assign(params, manifolds).items()}
         dtypes = {x.real.dtype for x in start.values()}
         dtype = functools.reduce(jnp.promote_types, dtypes, jnp.dtype("float32"))
-        return ScaleByDogState(mirror(params, start), jnp.zeros((), dtype), jnp.zeros((), dtype))
+        distance = jnp.zeros((), dtype)
+        if kind == "heuristic":
+            size = total_length([jnp.abs(x) for x in start.values()], dtype)
+            distance = (first * (1 + size)).astype(dtype)
+        return ScaleByDogState(mirror(params, start), distance, jnp.zeros((), dtype))
 
     @mixing_dtypes()
     def update(
@@ -77,11 +117,23 @@ def scale_by_dog(
         distances, norms = ([pair[i] for pair in found.values()] for i in (0, 1))
         distance = jnp.maximum(state.distance, total_length(distances, dtype).astype(dtype))
         gradients = jnp.hypot(state.gradients, total_length(norms, dtype).astype(dtype))
-        reach = jnp.maximum(distance, initial_distance)
-        rate = (
-            reach * jnp.sqrt(series.tanh_over(-(reach**2) * curvature)) * safe_reciprocal(gradients)
-        )
+        reach = jnp.maximum(distance, first) if kind == "distance" else distance
+        inverse = safe_reciprocal(jnp.hypot(gradients, safe_sqrt(jnp.asarray(eps, dtype))))
+        rate = reach * jnp.sqrt(series.tanh_over(-(reach**2) * curvature)) * inverse
+        if kind == "learning_rate":
+            rate = jnp.where(state.gradients == 0, first, rate)
         steps = {path: rate.astype(u.dtype) * u for path, u in walk.given.items()}
         return walk.updates(steps), ScaleByDogState(state.start, distance, gradients)
 
     return Transformation(init, update)
+
+
+def _checked(init_step: Any) -> tuple[str, ArrayLike]:
+    match init_step:
+        case ["distance" | "learning_rate" | "heuristic" as kind, value]:
+            require_positive(init_step=value)
+            return kind, value
+    raise ValueError(
+        'init_step must be a pair of "distance", "learning_rate" or "heuristic" and a number, '
+        f"but it is {init_step!r}."
+    )

@@ -7,25 +7,30 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import PyTree, by_path, is_absent, replace, show
 from rgeo._leaves.patterns import Rule, choose, flatten
 from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.sharding import mesh_of, partitioned, with_type
-from rgeo._transforms.descent import Rate
 from rgeo._transforms.walk import Transformation
 
 # The axes of a matrix's inputs, and those of its outputs.
 MatrixAxes = tuple[int | tuple[int, ...], int | tuple[int, ...]]
+_NUMBER = float | np.floating | np.ndarray | jax.Array
 
 
-def free_muon(
-    rate: Rate, beta: ArrayLike, nesterov: bool, axes: MatrixAxes | Mapping[Any, Any] | None
-) -> Transformation:
+def free_muon(axes: MatrixAxes | Mapping[Any, Any] | None, **options: Any) -> Transformation:
+    """`optax.contrib.muon(**options)`, whose matrices may be named by path patterns."""
+    if axes is not None and options["muon_weight_dimension_numbers"] is not None:
+        raise ValueError(
+            "matrix_axes and muon_weight_dimension_numbers both say which axes form a matrix. "
+            "Give one of them."
+        )
     rules = None if axes is None else tuple(map(_checked, flatten(axes)))
-    settings = rate if callable(rate) else None, nesterov, rules
-    numbers = None if callable(rate) else rate, beta
+    # Numbers are arguments of the compiled update, so a new rate compiles nothing.
+    leaves, structure = jax.tree.flatten(options)
+    numbers = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, _NUMBER)}
+    settings = rules, structure, tuple(None if i in numbers else s for i, s in enumerate(leaves))
 
     def update(grads: PyTree, state: optax.OptState, params: PyTree = None, **extra: Any) -> Any:
         run = _update if is_traced((grads, numbers)) else _compiled_update
@@ -51,12 +56,12 @@ def _update(settings: Any, numbers: Any, grads: PyTree, state: Any, params: PyTr
 _compiled_update = jax.jit(_update, static_argnums=0)
 
 
-def _build(settings: Any, numbers: Any) -> optax.GradientTransformation:
-    (schedule, nesterov, rules), (rate, beta) = settings, numbers
-    axes = None if rules is None else functools.partial(_dimension_numbers, rules)
-    return optax.contrib.muon(
-        schedule or rate, beta=beta, nesterov=nesterov, muon_weight_dimension_numbers=axes
-    )
+def _build(settings: Any, numbers: dict[int, Any]) -> optax.GradientTransformation:
+    rules, structure, leaves = settings
+    options = structure.unflatten(numbers.get(i, leaf) for i, leaf in enumerate(leaves))
+    if rules is not None:
+        options["muon_weight_dimension_numbers"] = functools.partial(_dimension_numbers, rules)
+    return optax.contrib.muon(**options)
 
 
 def _checked(rule: Rule) -> Rule:

@@ -15,7 +15,7 @@ from rgeo._numerics.dtypes import widen
 from rgeo._transforms.buffers import may_lack_point
 from rgeo._transforms.headings import HEADINGS
 from rgeo._transforms.padding import with_stand_ins
-from rgeo._transforms.state import check_buffers, is_count, require_state
+from rgeo._transforms.state import check_buffers, is_count, is_one_count, require_state
 from rgeo._transforms.walk import Transformation, Walk
 from rgeo.manifolds._shapes import axes_of
 from rgeo.manifolds.base import Manifold
@@ -56,6 +56,8 @@ def leafwise(
     ) -> tuple[PyTree, State]:
         walk = Walk(updates, params, manifolds, extra)
         require_state(state, state_type)
+        if "count" in fields and is_one_count(state.count):
+            state = state._replace(count=mirror(params, dict.fromkeys(walk.leaves, state.count)))
         buffers = {field: by_path(tree) for field, tree in zip(fields, state, strict=True)}
         if "point" in buffers:
             buffers["point"] = with_stand_ins(buffers["point"], extra)

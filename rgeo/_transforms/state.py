@@ -33,6 +33,11 @@ def is_count(buffer: Any) -> bool:
     return jnp.issubdtype(jnp.result_type(buffer), jnp.integer)
 
 
+def is_one_count(tree: PyTree) -> bool:
+    """Whether a tree of counts is one number, as `optax.tree.set(state, count=0)` leaves it."""
+    return jnp.isscalar(tree) and is_count(tree)
+
+
 def check_buffers(
     field: str, found: dict[Path, Any], expected: dict[Path, Any], leaves: dict[Path, Leaf]
 ) -> None:

@@ -15,7 +15,7 @@ from rgeo._leaves.patterns import Manifolds, choose, flatten
 from rgeo._transforms import apply
 from rgeo._transforms.leafwise import has_rows
 from rgeo._transforms.padding import PADDING, Padding, without_padding
-from rgeo._transforms.state import is_count, map_mirrors
+from rgeo._transforms.state import is_count, is_one_count, map_mirrors
 from rgeo._transforms.strict import require_same_geometry, unguard
 from rgeo._transforms.walk import Transformation, require_params
 from rgeo.sparse._indices import Rows, as_indices, pick
@@ -69,7 +69,8 @@ def rowwise(tx: optax.GradientTransformation) -> Transformation:
 
         def gather(tree: PyTree) -> PyTree:
             wholes.append(tree)
-            for path, buffer in _present(tree, picked).items():
+            buffers = dict.fromkeys(picked, tree) if is_one_count(tree) else _present(tree, picked)
+            for path, buffer in buffers.items():
                 if jnp.shape(buffer)[:1] != jnp.shape(sizes[path])[:1]:
                     raise ValueError(
                         f"Leaf {show(path)} has {len(sizes[path])} rows, but a buffer of shape "

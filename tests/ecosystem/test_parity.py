@@ -112,6 +112,40 @@ def test_a_narrow_buffer_on_a_manifold_costs_only_its_rounding(make, field):
         make(**{field: jnp.int8})
 
 
+def test_muons_options_pass_over_frames_and_reach_the_other_leaves():
+    grads, mask = jax.tree.map(lambda x: normal(x.shape), PARAMS), dict.fromkeys(PARAMS, True)
+    axes = {"rows": AXES(1, 0), "frame": AXES(), "b": None}
+    options = {"weight_decay": 0.5, "weight_decay_mask": mask, "adam_learning_rate": 0.7}
+    options |= {"muon_weight_dimension_numbers": axes}
+    frames = {"frame": rgeo.Stiefel()}
+    found, stock, plain = (
+        jax.jit(lambda tx=tx: tx.update(grads, tx.init(PARAMS), PARAMS)[0])()
+        for tx in (
+            rgeo.muon(0.1, frames, **options),
+            optax.contrib.muon(0.1, **options),
+            rgeo.muon(0.1, frames),
+        )
+    )
+    for name, expected in (stock | {"frame": plain["frame"]}).items():
+        np.testing.assert_allclose(found[name], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (rgeo.muon, {"matrix_axes": (0, 1), "muon_weight_dimension_numbers": AXES()}),
+        (rgeo.muon, {"ns_steps": 2.5}),
+        (rgeo.muon, {"adam_b2": 1}),
+        (rgeo.dog, {"init_step": 0.1}),
+        (rgeo.dog, {"init_step": ("rate", 0.1)}),
+        (rgeo.dog, {"init_step": ("distance", 0)}),
+    ],
+)
+def test_a_bad_option_is_named(make, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        make(learning_rate=0.1, manifolds={}, **options)
+
+
 def test_a_complex_leaf_keeps_its_imaginary_part_under_a_real_buffer_dtype():
     state = rgeo.adam(0.1, {}, mu_dtype=jnp.bfloat16).init(jnp.ones(2, "complex64"))
     assert optax.tree.get(state, "mu").dtype == "complex64"
@@ -143,3 +177,10 @@ def test_one_number_sets_every_leafs_step_count():
     later = optax.tree.set(update(PARAMS, state, PARAMS)[1], count=jnp.int32(0))
     reset = optax.tree.set(later, mu=state[1].mu, nu=state[1].nu)
     assert same_bits(update(PARAMS, reset, PARAMS), update(PARAMS, state, PARAMS))
+
+
+def test_rowwise_says_that_it_needs_a_count_for_each_row():
+    tx, indices = rgeo.sparse.rowwise(ADAM), {"rows": np.arange(2)}
+    state = optax.tree.set(jax.eval_shape(tx.init, PARAMS), count=jnp.int32(0))
+    with pytest.raises(ValueError, match="'rows' has 2 rows"):
+        jax.eval_shape(lambda state: tx.update(PARAMS, state, PARAMS, indices=indices), state)
