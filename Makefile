@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Installing skips byte-compiling, so Python must be free to cache the little that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test docs demo bench install-check
+.PHONY: test docs demo bench install-check tpu-check
 
 test: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -19,6 +19,19 @@ docs: $(VENV)/.docs
 
 install-check:
 	PYTHON=$(PYTHON) .ci/install
+
+# libtpu asks a cloud's metadata service who it is. So it stays out of the environment that the
+# tests use, and runs with no network.
+NO_NETWORK ?= unshare --map-root-user --net
+tpu-check: $(VENV)/libtpu
+	$(NO_NETWORK) env JAX_PLATFORMS=cpu PYTHONPATH=$< \
+	  $(BIN)/python -m tests.accelerators.compile_for_tpu $(ARGS)
+
+# The release that the installed JAX asks for.
+$(VENV)/libtpu: $(VENV)/.test
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $@ "$$($(BIN)/python -c \
+	  'import importlib.metadata as m; print(next(r for r in m.requires("jax") if r.startswith("libtpu")).split(";")[0])')"
+	touch $@
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/embed_hierarchy.py $(ARGS)

@@ -25,3 +25,13 @@ jobs:
       - run: make test ${{ github.event_name == 'schedule' && 'ARGS=--exhaustive' || '' }}
       - run: make docs
       - run: make install-check
+
+  tpu-check:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make tpu-check NO_NETWORK='sudo unshare --net'

@@ -34,6 +34,11 @@ def epsilon(x: Array) -> float:
     return float(jnp.finfo(x.dtype).eps)
 
 
+def is_double(x: Array) -> bool:
+    """Whether `x` is float64 or complex128."""
+    return jnp.finfo(x.dtype).bits == 64
+
+
 def common_dtype(*arrays: Array) -> jnp.dtype:
     """The dtype that holds them all, whatever the promotion mode."""
     with mixing_dtypes():

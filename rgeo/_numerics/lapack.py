@@ -16,6 +16,9 @@ import jax.numpy as jnp
 import jaxlib.version
 from jax import Array, lax
 
+from rgeo._numerics import pivoting
+from rgeo._numerics.dtypes import is_double
+
 _MAY_DEADLOCK = jaxlib.version.__version_info__ < (0, 11, 1)
 # jaxlib shares out a call that it estimates at this many operations or more.
 _SHARED_WORK = 200_000
@@ -94,12 +97,27 @@ def solve_lower_transposed(factor: Array, b: Array) -> Array:
 
 @_in_pieces(1)
 def solve(a: Array, b: Array) -> Array:
-    return jnp.linalg.solve(a, b)
+    return _by_lu(jnp.linalg.solve, pivoting.solve, a, b)
 
 
 @_in_pieces(1)
 def det(a: Array) -> Array:
-    return jnp.linalg.det(a)
+    def from_pivots(a: Array) -> Array:
+        sign, size = pivoting.slogdet(a)
+        return sign * jnp.exp(size).astype(a.dtype)
+
+    return _by_lu(jnp.linalg.det, from_pivots, a)
+
+
+@_in_pieces(1)
+def slogdet(a: Array) -> tuple[Array, Array]:
+    return _by_lu(lambda a: tuple(jnp.linalg.slogdet(a)), pivoting.slogdet, a)
+
+
+def _by_lu(usual: Callable[..., Any], on_tpu: Callable[..., Any], *matrices: Array) -> Any:
+    if not is_double(matrices[0]):
+        return usual(*matrices)
+    return lax.platform_dependent(*matrices, tpu=on_tpu, default=usual)
 
 
 @_in_pieces(4)
@@ -117,5 +135,25 @@ def svd(a: Array) -> tuple[Array, Array, Array]:
     """The thin decomposition; NaN for a matrix that is not finite."""
     # LAPACK's iteration never ends on an infinite entry.
     finite = jnp.all(jnp.isfinite(a), (-2, -1), keepdims=True)
-    left, sizes, right = jnp.linalg.svd(jnp.where(finite, a, 0), full_matrices=False)
+    a = jnp.where(finite, a, 0)
+    if a.shape[-2] == a.shape[-1]:
+        left, sizes, right = _thin_svd(a)
+    else:
+        left, sizes, right = lax.platform_dependent(
+            a, cuda=_svd_of_triangle, rocm=_svd_of_triangle, default=_thin_svd
+        )
     return jnp.where(finite, left, jnp.nan), jnp.where(finite[..., 0], sizes, jnp.nan), right
+
+
+def _thin_svd(a: Array) -> tuple[Array, ...]:
+    return tuple(jnp.linalg.svd(a, full_matrices=False))
+
+
+def _svd_of_triangle(a: Array) -> tuple[Array, ...]:
+    """On a GPU, even a thin decomposition of a narrow m×k matrix would fill an m×m factor."""
+    if a.shape[-2] < a.shape[-1]:
+        left, sizes, right = _svd_of_triangle(a.mT)
+        return right.mT, sizes, left.mT
+    basis, square = jnp.linalg.qr(a)
+    left, sizes, right = _thin_svd(square)
+    return jnp.matmul(basis, left, precision=lax.Precision.HIGHEST), sizes, right

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from rgeo._numerics import lapack, ranges, series
-from rgeo._numerics.dtypes import epsilon, mixing_dtypes
+from rgeo._numerics.dtypes import epsilon, is_double, mixing_dtypes
 from rgeo._numerics.guards import largest, safe_reciprocal
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -140,9 +140,23 @@ def quick_exp(a: Array, bound: Array) -> Array:
 @mixing_dtypes()
 def exp_skew(a: Array) -> Array:
     """The exponential of a skew matrix, orthogonal however large the matrix is."""
+    if jnp.iscomplexobj(a) or not is_double(a):
+        return _exp_skew_by_phases(a)
+    return lax.platform_dependent(a, tpu=_exp_skew_in_reals, default=_exp_skew_by_phases)
+
+
+def _exp_skew_by_phases(a: Array) -> Array:
     angles, vectors = lapack.eigh(1j * a)
     rotation = compose(vectors, jnp.exp(-1j * angles))
     return rotation if jnp.iscomplexobj(a) else rotation.real
+
+
+def _exp_skew_in_reals(a: Array) -> Array:
+    """For a TPU, which has no complex128. i a acts as a symmetric matrix of twice the size."""
+    size, zero = a.shape[-1], jnp.zeros_like(a)
+    angles, vectors = lapack.eigh(jnp.block([[zero, -a], [a, zero]]))
+    real, imaginary, angles = vectors[..., :size, :], vectors[..., size:, :], angles[..., None, :]
+    return matmul(real * jnp.cos(angles) + imaginary * jnp.sin(angles), real.mT)
 
 
 exp_skew.defjvps(lambda change, _, a: jax.jvp(smooth_exp, (a,), (change,))[1])

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rgeo._numerics import ranges, series
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import epsilon, is_double
 from rgeo._numerics.guards import keep_where
 from rgeo._numerics.minkowski import space_part, with_time
 from rgeo._numerics.shortcuts import is_large, shortcut
@@ -48,14 +48,15 @@ def _retract_in_ball(ball: Conformal, x: Array, u: Array) -> Array:
     # One sum measures a step that is too long to square, and is 0 only for no step at all.
     shift, held = 2.0 ** -(9 * jnp.finfo(x.dtype).maxexp // 16), jnp.abs(lax.stop_gradient(u))
     small = jnp.where(held == 0, 0, jnp.maximum(held * shift, 1 / most))
-    square, shifted = row_sums((x + u) ** 2, small * small)
-    is_huge = (square > most**2) & (shifted != 0)
-    beyond = (square > limit**2) & (shifted != 0)
+    # A TPU's float64 has float32's range, in which that sum is always 0.
+    square, *sizes = row_sums((x + u) ** 2, small * small, *[held] * is_double(x))
+    shifted, moves = sizes[0], sizes[-1] != 0
+    is_huge, beyond = (square > most**2) & moves, (square > limit**2) & moves
     square = jnp.where(is_huge, shifted, jnp.where(beyond, square, 1))
     fit = jnp.where(beyond, limit * lax.rsqrt(square), 1)
     damping = jnp.where(is_huge, shift, jnp.ones_like(square))
     # Damped term by term, or XLA would keep the sum above in memory.
-    return keep_where(shifted == 0, x, combine((fit, combine((damping, x), (damping, u)))))
+    return keep_where(~moves, x, combine((fit, combine((damping, x), (damping, u)))))
 
 
 @form(
