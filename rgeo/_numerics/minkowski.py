@@ -10,7 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import with_derivative_of
-from rgeo._numerics.sums import row_sums, spread
+from rgeo._numerics.sums import FEW_LANES, row_sums, spread
 
 
 def with_time(time: Array, x: Array) -> Array:
@@ -27,10 +27,16 @@ def space_part(x: Array) -> Array:
     return x * (~_is_time(x)).astype(x.dtype)
 
 
-def times_and_sums(timed: Sequence[Array], terms: Sequence[Array]) -> Sequence[Array]:
-    """The times of the first arrays, then `space_sums` of the others, all from one pass."""
+def times_and_sums(
+    timed: Sequence[Array], pairs: Sequence[tuple[Array, Array]]
+) -> Sequence[Array]:
+    """The times of the first arrays, then each pair's `space_dot`, all from one pass."""
+    if timed[0].shape[-1] % FEW_LANES == 1:  # One entry less leaves whole vectors.
+        timed, terms = [x[..., :-1] for x in timed], [u[..., 1:] * v[..., 1:] for u, v in pairs]
+    else:
+        terms = [space_part(u * v) for u, v in pairs]
     # A compiler may drop the adding of -0, but not of 0.
-    return row_sums(*(jnp.where(_is_time(x), x, -0.0) for x in timed), *map(space_part, terms))
+    return row_sums(*(jnp.where(_is_time(x), x, -0.0) for x in timed), *terms)
 
 
 def space_sums(*terms: Array) -> Sequence[Array]:

@@ -24,7 +24,7 @@ from jax.interpreters import ad, batching, mlir
 Axes = tuple[int, ...]
 ROW = (-1,)
 
-_LANES, _FEW_LANES = 8, 4
+_LANES, FEW_LANES = 8, 4
 # Up to here, the library's set-up for each row costs more than it saves.
 _LONGEST_SHORT_ROW = 15
 # XLA's own loop adds in sequence, so its rounding error grows with the row.
@@ -106,8 +106,8 @@ def _one_pass(terms: list[Array]) -> list[Array]:
     if len(terms) > 1:
         add, width = functools.partial(jax.tree.map, lax.add), first.shape[-1]
         # Partial sums, as below, where they come to 3/8 of the table at most.
-        if width % _FEW_LANES == 0 and 3 * width >= 8 * _FEW_LANES * len(terms):
-            blocks = [term.reshape(*first.shape[:-1], -1, _FEW_LANES) for term in terms]
+        if width % FEW_LANES == 0 and 3 * width >= 8 * FEW_LANES * len(terms):
+            blocks = [term.reshape(*first.shape[:-1], -1, FEW_LANES) for term in terms]
             terms = lax.reduce(blocks, [zero] * len(terms), add, (first.ndim - 1,))
         sums = lax.reduce(terms, [zero] * len(terms), add, (first.ndim - 1,))
         return [total[..., None] for total in sums]

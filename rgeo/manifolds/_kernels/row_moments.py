@@ -57,8 +57,8 @@ def _on_hyperboloid(
     lorentz: Lorentz, x: Array, g: Array, m: Array, mix: Mix, wanted: Wanted
 ) -> Moments:
     """The gradient goes straight to the frame. By way of a tangent vector, it would cancel."""
-    radius, more = lorentz._radius(x), [m * m, g * m] if wanted.sums else []
-    rise, xx, xg, xm, gg, *more = times_and_sums([g], [x * x, x * g, x * m, g * g, *more])
+    radius, more = lorentz._radius(x), [(m, m), (g, m)] if wanted.sums else []
+    rise, xx, xg, xm, gg, *more = times_and_sums([g], [(x, x), (x, g), (x, m), (g, g), *more])
     time = jnp.sqrt(radius**2 + xx)
     outward = (rise + xg / (time + radius)) / radius
 

@@ -177,7 +177,7 @@ def _move_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> tuple[_Move, A
     # The stored time stands in for the true one, which this same pass finds.
     stored = jnp.maximum(x, radius)
     w = (damping * c * stored[..., :1]) * u - (damping * c * u[..., :1]) * x
-    stored, rise, xx, xw, ww = times_and_sums((stored, u), (x * x, x * w, w * w))
+    stored, rise, xx, xw, ww = times_and_sums((stored, u), ((x, x), (x, w), (w, w)))
     stays, rise = (rise == 0) & (xw == 0) & (ww == 0), rise * (damping / radius)
 
     time, inverse = jnp.sqrt(1 + c * xx), radius / stored
