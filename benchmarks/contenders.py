@@ -85,7 +85,7 @@ def of_geoopt(
             torch.tensor(x, device=device), manifold=case.geoopt().to(device)
         )
         point.grad = torch.tensor(grad, device=device)
-        if optimizer == "adam":
+        if optimizer != "momentum":
             return point, geoopt.optim.RiemannianAdam([point], lr=rate).step
         return point, geoopt.optim.RiemannianSGD([point], lr=rate, momentum=MOMENTUM).step
 
@@ -131,7 +131,7 @@ def of_hyperbolix(
 
     tx = (
         optim.riemannian_adam(rate, use_expmap=use_expmap)
-        if optimizer == "adam"
+        if optimizer != "momentum"
         else optim.riemannian_sgd(rate, MOMENTUM, use_expmap)
     )
     manifold = getattr(manifolds, case.hyperbolix)()

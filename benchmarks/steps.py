@@ -32,6 +32,12 @@ LARGE = {
     "large Stiefel": CASES["tall Stiefel"]._replace(shape=(4096, 1024)),
     "large SPD batch": CASES["SPD batch"]._replace(shape=(4096, 32, 32)),
 }
+# geoopt has no AdamW, so its Adam stands in.
+OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
+    "adam": ("adam", {}),
+    "adamw": ("adamw", {}),
+    "momentum": ("sgd", {"momentum": MOMENTUM}),
+}
 Seconds = dict[str, np.ndarray]
 
 
@@ -39,7 +45,7 @@ def report(
     names: list[str], optimizer: str, rounds: int, rate: float, eager: bool, chart: Path | None
 ) -> str:
     header = [optimizer, "shape", "rgeo ms", "over geoopt", "over its best", "over hyperbolix"]
-    header += ["time over optax", "temporaries", "compile s"]
+    header += ["time over optax", "additive over optax", "temporaries", "compile s"]
     rows, speed_ups = [], {}
     for name in names:
         case = (CASES | LARGE)[name]
@@ -48,9 +54,10 @@ def report(
         speed_ups[name] = [float(np.median(peer / seconds["rgeo"])) for peer in peers[:2]]
         row = [name, "×".join(map(str, case.shape)), f"{1e3 * np.median(seconds['rgeo']):.2f}"]
         row += [ratio(peer, seconds["rgeo"]) if peer.size else "" for peer in peers]
-        rows.append([*row, ratio(seconds["rgeo"], seconds["optax"]), *rest])
+        row += [ratio(seconds[form], seconds["optax"]) for form in ("rgeo", "additive")]
+        rows.append([*row, *rest])
     means = np.exp(np.mean(np.log(list(speed_ups.values())), 0))
-    rows.append(["geometric mean", "", "", *(f"{mean:.1f}×" for mean in means), "", "", "", ""])
+    rows.append(["geometric mean", "", "", *(f"{mean:.1f}×" for mean in means), *[""] * 5])
     if chart:
         _draw(speed_ups, optimizer, chart)
     return table(header, rows)
@@ -60,18 +67,17 @@ def _measure(
     case: Case, optimizer: str, rounds: int, rate: float, eager: bool
 ) -> tuple[Seconds, list[str]]:
     x, grad = case.arrays()
-    if optimizer != "adam":  # So that a step comes to be as long as Adam's.
+    if optimizer == "momentum":  # So that a step comes to be as long as Adam's.
         rate *= (1 - MOMENTUM) / float(
             np.prod([x.shape[i] for i in case.manifold.point_axes])
         ) ** 0.5
-    tx, plain = (
-        (rgeo.adam(rate, case.manifold), optax.adam(rate))
-        if optimizer == "adam"
-        else (rgeo.sgd(rate, case.manifold, momentum=MOMENTUM), optax.sgd(rate, MOMENTUM))
-    )
+    name, options = OPTIMIZERS[optimizer]
+    tx = getattr(rgeo, name)(rate, case.manifold, **options)
+    plain, adding = getattr(optax, name)(rate, **options), rgeo.as_additive(tx, case.manifold)
     given, ours = (case, optimizer, rate, x, grad), contenders.ours(case, tx, x, grad)
     field = {
         "rgeo": ours,
+        "additive": contenders.additive(adding, case.manifold, x, grad),
         "optax": contenders.additive(plain, rgeo.Euclidean(), x, grad),
         "geoopt": contenders.of_geoopt(*given, "eager"),
         "geoopt, whole": None if eager else contenders.of_geoopt(*given, "whole step"),
