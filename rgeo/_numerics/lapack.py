@@ -22,6 +22,8 @@ from rgeo._numerics.dtypes import is_double
 _MAY_DEADLOCK = jaxlib.version.__version_info__ < (0, 11, 1)
 # jaxlib shares out a call that it estimates at this many operations or more.
 _SHARED_WORK = 200_000
+# The least size of matrix, and how many numbers a round of bisection tries side by side.
+_WORTH_BISECTING, _TRIALS = 32, 32
 
 
 def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -128,6 +130,40 @@ def qr(a: Array) -> tuple[Array, Array]:
 @_in_pieces(5)
 def eigh(a: Array) -> tuple[Array, Array]:
     return tuple(jnp.linalg.eigh(a))
+
+
+@_in_pieces(5)
+def largest_eigenvalue(a: Array) -> Array:
+    """Of Hermitian matrices. JAX's `eigvalsh` finds all the eigenvectors, and drops them."""
+
+    def plain(a: Array) -> Array:
+        return jnp.linalg.eigvalsh(a)[..., -1]
+
+    if a.shape[-1] < _WORTH_BISECTING:
+        return plain(a)
+    return lax.platform_dependent(a, cpu=_largest_by_bisection, default=plain)
+
+
+@functools.partial(jnp.vectorize, signature="(n,n)->()")
+def _largest_by_bisection(a: Array) -> Array:
+    """A number is above every eigenvalue if it leaves a tridiagonal form only positive pivots."""
+    diagonal, beside = lax.linalg.tridiagonal(a)[1:3]
+    squares = jnp.pad(beside**2, (1, 0))
+    shares = jnp.arange(1, _TRIALS + 1, dtype=diagonal.dtype) / _TRIALS
+
+    def narrow(bracket: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        def eliminate(pivots: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+            return jnp.where(pivots > 0, trials - row[0] - row[1] / pivots, 0), None
+
+        low, width = bracket
+        trials = low + width * shares
+        pivots = lax.scan(eliminate, jnp.ones_like(trials), (diagonal, squares))[0]
+        return (jnp.max(jnp.where(pivots > 0, low, trials)[:-1]), width / _TRIALS), None
+
+    bracket = jnp.max(diagonal), 2 * jnp.max(jnp.abs(beside))
+    rounds = math.ceil((jnp.finfo(a.dtype).nmant + 2) / math.log2(_TRIALS))
+    low, width = lax.scan(narrow, bracket, length=rounds)[0]
+    return low + width
 
 
 @_in_pieces(10)

@@ -36,15 +36,19 @@ def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> 
     """The tangent vector of spectral norm 1 that is most in line with the tangent vector `g`."""
     g = direction(g, MATRIX)
     along = matmul(adjoint(x), g)
-    k, c = skew(along), g - matmul(x, along)
-    outside = matmul(adjoint(c), c)
+    k = skew(along)
     floor = 64 * epsilon(g)  # Below this, the squares of singular values are mostly rounding.
+    if x.shape[-2] == x.shape[-1]:  # There is no c, so the first round is the last.
+        squares, vectors = lapack.eigh(matmul(k, adjoint(k)))
+        u = matmul(x, _spin(k, vectors, jnp.sqrt(jnp.maximum(squares, floor))))
+        return u * _fit(matmul(u, adjoint(u)))
+    c = g - matmul(x, along)
+    outside = matmul(adjoint(c), c)
 
     def improve(last: _Round) -> _Round:
         squares, vectors = lapack.eigh(matmul(adjoint(last.dual), last.dual) + outside)
         sizes = jnp.sqrt(jnp.maximum(squares, floor))
-        spin = skew(weigh(vectors, 2 / (sizes[..., None] + sizes[..., None, :]), k))
-        stretch = compose(vectors, 1 / sizes)
+        spin, stretch = _spin(k, vectors, sizes), compose(vectors, 1 / sizes)
         dual = last.dual + _RELAXATION * (matmul(spin, compose(vectors, sizes)) - last.dual)
 
         fit = _fit(matmul(adjoint(spin), spin) + matmul(stretch, outside, stretch))
@@ -64,6 +68,11 @@ def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> 
     return u * _fit(matmul(adjoint(u), u))
 
 
+def _spin(k: Array, vectors: Array, sizes: Array) -> Array:
+    """The skew a with a h + h a = 2 k, for the h with these eigenvectors and eigenvalues."""
+    return skew(weigh(vectors, 2 / (sizes[..., None] + sizes[..., None, :]), k))
+
+
 def _fit(gram: Array) -> Array:
     """What brings a matrix with this Gram matrix to spectral norm 1."""
-    return safe_reciprocal(safe_sqrt(lapack.eigh(gram)[0][..., -1:, None]))
+    return safe_reciprocal(safe_sqrt(lapack.largest_eigenvalue(gram)[..., None, None]))

@@ -66,8 +66,9 @@ def muon(
         tolerance: The share of the best slope that a direction may lack, by a duality gap.
             Singular values below 0.003 of the whole (1e-7 in float64) count as 0 in that, and
             are raised only in part.
-        max_steps: The most rounds spent on a direction. Each takes two eigendecompositions at the
-            matrix's smaller size. A square matrix needs one round, and a tall one a few.
+        max_steps: The most rounds spent on a direction. Each takes an eigendecomposition at the
+            matrix's smaller size. A square matrix needs one round, a very tall one a few, and
+            those in between the most.
         matrix_axes: For the other leaves, which axes are a matrix's inputs and which its outputs,
             as in `(-2, -1)` for stacked layers or `((0, 1, 2), 3)` for a convolution. Axes left
             over are a batch. It may be a dict from path patterns to such pairs. Without it only

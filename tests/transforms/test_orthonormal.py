@@ -8,6 +8,7 @@ import scipy.linalg
 import scipy.optimize
 
 import rgeo
+from rgeo._numerics import lapack
 from tests.cases import MANIFOLDS, VARIANTS, each, normal
 
 STIEFEL = rgeo.Stiefel()
@@ -112,3 +113,24 @@ def test_landing_needs_products_alone_and_a_start_nearby():
     assert "custom_call" not in program and "while" not in program
     with pytest.raises(ValueError, match=r"rgeo\.project"):
         tx.init(2 * x)
+
+
+@each("dtype", {name: name for name in ("float32", "float64", "complex64")}, ["float32"])
+def test_the_largest_eigenvalue_is_numpys(dtype, x64):
+    a = normal((40, 40), 0, dtype)
+    turn = np.linalg.qr(a)[0]
+    spectra = [np.ones(40), np.zeros(40), np.arange(40) == 3, 1 + 1e-4 * np.arange(40)]
+    grams = [turn * sizes @ turn.conj().T for sizes in spectra]
+    grams = np.array([*grams, a @ a.conj().T, np.diag(np.arange(40)), np.nan * a], dtype)
+    found = lapack.largest_eigenvalue(grams)
+    expected = np.linalg.eigvalsh(grams[:-1].astype(complex))[:, -1]
+    np.testing.assert_allclose(found, [*expected, np.nan], rtol=20 * np.finfo(dtype).eps)
+
+
+@each("shape", {"square": (41, 41), "tall": (90, 40)}, ["square"])
+def test_a_large_spectral_direction_has_norm_1_and_the_polar_factors_slope(shape):
+    x, grad = np.eye(*shape, dtype="f"), normal(shape)
+    grad[: shape[1]] = grad[: shape[1]] - grad[: shape[1]].T if shape[0] == shape[1] else 0
+    u = spectral_step(STIEFEL, x, grad)
+    np.testing.assert_allclose(np.linalg.norm(u, 2), 1, atol=2e-6)
+    np.testing.assert_allclose(np.vdot(grad, u), np.linalg.norm(grad, "nuc"), rtol=1e-3)
