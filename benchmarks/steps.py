@@ -50,17 +50,21 @@ def report(
     for name in names:
         case = (CASES | LARGE)[name]
         seconds, rest = _measure(case, optimizer, rounds, rate, eager)
-        peers = seconds["geoopt"], _best(seconds, "geoopt"), _best(seconds, "hyperbolix")
-        speed_ups[name] = [float(np.median(peer / seconds["rgeo"])) for peer in peers[:2]]
+        best = np.zeros(0) if eager else _best(seconds, "geoopt")
+        peers = seconds["geoopt"], best, _best(seconds, "hyperbolix")
+        shown = peers[: 1 if eager else 2]
+        speed_ups[name] = [float(np.median(peer / seconds["rgeo"])) for peer in shown]
         row = [name, "×".join(map(str, case.shape)), f"{1e3 * np.median(seconds['rgeo']):.2f}"]
         row += [ratio(peer, seconds["rgeo"]) if peer.size else "" for peer in peers]
         row += [ratio(seconds[form], seconds["optax"]) for form in ("rgeo", "additive")]
         rows.append([*row, *rest])
     means = np.exp(np.mean(np.log(list(speed_ups.values())), 0))
-    rows.append(["geometric mean", "", "", *(f"{mean:.1f}×" for mean in means), *[""] * 5])
+    last = ["geometric mean", "", "", *(f"{mean:.1f}×" for mean in means)]
+    rows.append(last + [""] * (len(header) - len(last)))
     if chart:
         _draw(speed_ups, optimizer, chart)
-    return table(header, rows)
+    filled = [i for i in range(len(header)) if any(row[i] for row in rows)]
+    return table([header[i] for i in filled], [[row[i] for i in filled] for row in rows])
 
 
 def _measure(
@@ -97,9 +101,11 @@ def _best(seconds: Seconds, library: str) -> np.ndarray:
 def _draw(speed_ups: dict[str, list[float]], optimizer: str, path: Path) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(speed_ups))
-    for i, label in enumerate(["eager geoopt", "geoopt's best, with torch.compile where it wins"]):
-        lengths = [pair[i] for pair in speed_ups.values()]
-        axes.bar_label(axes.barh(places + 0.4 * i - 0.2, lengths, 0.4, label=label), fmt="%.1f×")
+    labels = "eager geoopt", "geoopt's best, with torch.compile where it wins"
+    series = np.transpose(list(speed_ups.values()))
+    for i, lengths in enumerate(series):
+        heights = places + 0.4 * i - 0.2 * (len(series) - 1)
+        axes.bar_label(axes.barh(heights, lengths, 0.4, label=labels[i]), fmt="%.1f×")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(places, list(speed_ups))
     axes.set(

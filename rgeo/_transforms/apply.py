@@ -24,6 +24,17 @@ def apply_updates(params: PyTree, updates: PyTree, manifolds: Manifolds) -> PyTr
 
     A leaf keeps its dtype, and keeps its bits if its update is zero or `None`.
 
+    Args:
+        params: The current points.
+        updates: What an optimiser's `update` gave: a tree like `params`.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+
+    Returns:
+        The new points, in a tree like `params`.
+
+    Raises:
+        ValueError: If an update's path or shape fits no leaf, or a pattern matches none.
+
     Examples:
         >>> rgeo.apply_updates(jnp.array([1.0, 0.0]), jnp.array([0.0, 0.75]), rgeo.Sphere())
         Array([0.8, 0.6], dtype=float32)
@@ -41,6 +52,17 @@ def as_additive(tx: optax.GradientTransformation, manifolds: Manifolds) -> Trans
 
     Put it outermost: a link after it would scale a chord, not a tangent vector. Euclidean
     leaves pass through, a `None` update becomes zero, and the state is `tx`'s own.
+
+    Args:
+        tx: An optimiser whose updates are tangent vectors. One of rgeo's own, with nothing around
+            it, may then take fewer passes over a large table.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+
+    Returns:
+        An optimiser whose updates are for `optax.apply_updates`.
+
+    Raises:
+        ValueError: In `update`, if `params` is missing or `indices` is given.
 
     Examples:
         >>> tx = rgeo.as_additive(rgeo.sgd(0.75, rgeo.Sphere()), rgeo.Sphere())

@@ -49,6 +49,16 @@ def exponential_average(decay: ArrayLike, manifolds: Manifolds) -> Transformatio
     Updates pass through untouched, so it may go anywhere in a chain. It averages the
     `params` that `update` is given, so it trails the newest step by one.
 
+    Args:
+        decay: How much of the average each step keeps.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+
+    Returns:
+        A link whose state holds one copy of the parameters.
+
+    Raises:
+        ValueError: If `decay` is not in [0, 1).
+
     Examples:
         >>> tx, x = rgeo.exponential_average(0.99, rgeo.Sphere()), jnp.array([1.0, 0.0])
         >>> _, state = tx.update(0 * x, tx.init(x), x)
@@ -98,6 +108,25 @@ def window_average(
     A window is full once it holds at least `min_window` steps, and at least the lesser of
     `max_window` and `average_window` times the steps so far. The mean covers the last full
     window and the current one. In all else it is like `exponential_average`.
+
+    Args:
+        average_window: A window's length, as a share of the steps so far.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        min_window: The fewest steps in a full window.
+        max_window: The most steps in a window, unless `min_window` is more.
+
+    Returns:
+        A link whose state holds two copies of the parameters.
+
+    Raises:
+        ValueError: If a hyperparameter is out of range.
+
+    Examples:
+        >>> tx, x = rgeo.window_average(0.5, {}), jnp.array(1.0)
+        >>> _, state = tx.update(0 * x, tx.init(x), x)
+        >>> _, state = tx.update(0 * x, state, 3 * x)
+        >>> float(rgeo.averaged_params(state, x, {}))
+        2.0
     """
     require_non_negative(average_window=average_window)
     for name, value in {"min_window": min_window, "max_window": max_window}.items():
@@ -127,6 +156,17 @@ def averaged_params(state: optax.OptState, params: PyTree, manifolds: Manifolds)
         state: Any optimiser state with `exponential_average` or `window_average` in it.
         params: The current parameters. They give the dtypes, and leaves that no average covers.
         manifolds: One manifold, or a dict from path patterns to manifolds.
+
+    Returns:
+        A tree like `params`.
+
+    Raises:
+        ValueError: If `state` holds no average, two for one leaf, or one that fits no leaf.
+
+    Examples:
+        >>> tx, x = rgeo.exponential_average(0.9, {}), jnp.array(1.0)
+        >>> float(rgeo.averaged_params(tx.update(0 * x, tx.init(x), x)[1], 5 * x, {}))
+        1.0
     """
     kinds = ExponentialAverageState, WindowAverageState
     found = [node for node in by_path(state, kinds).values() if isinstance(node, kinds)]

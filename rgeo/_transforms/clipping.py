@@ -30,6 +30,12 @@ def clip_by_norm(
             gradients. With `True` it takes tangent vectors, and so goes after
             `riemannian_gradient`, or after an optimiser to limit the length of its steps.
 
+    Returns:
+        A link without state.
+
+    Raises:
+        ValueError: If `max_norm` is out of range.
+
     Examples:
         >>> ball, x = rgeo.PoincareBall(), jnp.array([0.999, 0.0])
         >>> tx = optax.chain(rgeo.clip_by_norm(2.0, ball), rgeo.sgd(1.0, ball))
@@ -45,7 +51,21 @@ def clip_by_global_norm(
 ) -> Transformation:
     """Scales down all gradients alike if the whole tree's Riemannian norm is above `max_norm`.
 
-    The arguments are as in `clip_by_norm`.
+    Args:
+        max_norm: The largest norm that is let through.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        tangent: Whether it takes tangent vectors, as in `clip_by_norm`.
+
+    Returns:
+        A link without state.
+
+    Raises:
+        ValueError: If `max_norm` is out of range.
+
+    Examples:
+        >>> tx, x = rgeo.clip_by_global_norm(2.5, rgeo.Sphere()), jnp.eye(2)
+        >>> tx.update(jnp.array([[0.0, 3.0], [4.0, 0.0]]), tx.init(x), x)[0].round(4).tolist()
+        [[0.0, 1.5], [2.0, 0.0]]
     """
     return _clip(max_norm, manifolds, tangent, pooled=True)
 

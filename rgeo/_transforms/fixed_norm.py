@@ -49,6 +49,12 @@ def fixed_norm(
         axes: The axis or axes that a norm is taken over, or a dict from path patterns to those.
             For a matrix, -1 means rows, -2 columns and (-2, -1) all of it. Other leaves are free.
 
+    Returns:
+        An optimiser that keeps the norms in its state.
+
+    Raises:
+        ValueError: If a pattern matches no leaf, or a leaf lacks one of its axes.
+
     Examples:
         >>> tx, w = rgeo.fixed_norm(optax.adam(0.5), axes=-1), jnp.array([[3.0, 4.0], [0.0, 2.0]])
         >>> updates, _ = tx.update(jnp.ones((2, 2)), tx.init(w), w)

@@ -21,6 +21,9 @@ def riemannian_gradient(manifolds: Manifolds) -> Transformation:
     Returns:
         A link without state.
 
+    Raises:
+        ValueError: In `init`, if a start is off its manifold or a pattern matches no leaf.
+
     Examples:
         >>> tx = rgeo.riemannian_gradient(rgeo.Sphere())
         >>> x = jnp.array([1.0, 0.0])

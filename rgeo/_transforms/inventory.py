@@ -28,7 +28,12 @@ class Buffer(NamedTuple):
 def list_buffers(tx: optax.GradientTransformation, params: PyTree) -> list[Buffer]:
     """The arrays that `tx.init(params)` would make, without making them.
 
-    `params` may hold `jax.ShapeDtypeStruct`s.
+    Args:
+        tx: Any optax transformation.
+        params: The parameters, which may be `jax.ShapeDtypeStruct`s.
+
+    Returns:
+        Each array's `path` in the state, `shape`, `dtype` and `nbytes`.
 
     Examples:
         >>> table = {"embed": jax.ShapeDtypeStruct((10**9, 64), "float32")}

@@ -41,6 +41,12 @@ def lift(tx: optax.GradientTransformation, manifolds: Manifolds) -> Transformati
             searches along a line (schedule-free, Prodigy, L-BFGS) assumes flat space.
         manifolds: One manifold, or a dict from path patterns to manifolds.
 
+    Returns:
+        An optimiser whose updates are tangent vectors, for `rgeo.apply_updates`.
+
+    Raises:
+        ValueError: In `init`, if a start is off its manifold or `tx` is Riemannian already.
+
     Examples:
         >>> tx, x = rgeo.lift(optax.lion(0.1), rgeo.Sphere()), jnp.array([1.0, 0.0])
         >>> tx.update(jnp.array([5.0, -7.0]), tx.init(x), x)[0][1]

@@ -33,6 +33,13 @@ def precondition_lora(
             suits `nnx.LoRA`. For PyTorch's `B @ A`, pass `("lora_B", "lora_A")`.
         damping: δ. It bounds the step while a factor that started at zero is small.
 
+    Returns:
+        A link without state, which takes and gives Euclidean gradients.
+
+    Raises:
+        ValueError: If `damping` is negative or the names are not two different ones, or in `init`
+            if the factors do not pair up.
+
     Examples:
         >>> pair = {"lora_a": jnp.full((4, 1), 5.0), "lora_b": jnp.zeros((1, 3))}
         >>> grads = jax.grad(lambda p: jnp.sum(p["lora_a"] @ p["lora_b"]))(pair)

@@ -29,7 +29,25 @@ class ScaleByRssState(NamedTuple):
 def scale_by_rss(
     manifolds: Manifolds, *, initial_accumulator_value: ArrayLike = 0.1, eps: ArrayLike = 1e-7
 ) -> Transformation:
-    """Gives u / √(v + eps), where v ← v + ‖u‖²."""
+    """Gives u / √(v + eps), where v ← v + ‖u‖².
+
+    Args:
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        initial_accumulator_value: The first v.
+        eps: Added under the root.
+
+    Returns:
+        A link that goes after `riemannian_gradient`.
+
+    Raises:
+        ValueError: If a hyperparameter is out of range.
+
+    Examples:
+        >>> tx = rgeo.scale_by_rss(rgeo.Sphere(), initial_accumulator_value=16.0)
+        >>> x = jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([0.0, 3.0]), tx.init(x), x)[0][1]), 4)
+        0.6
+    """
     require_non_negative(initial_accumulator_value=initial_accumulator_value, eps=eps)
 
     def init(manifold: Manifold, x: Array) -> ScaleByRssState:
@@ -76,6 +94,27 @@ def scale_by_rms(
     """Gives u / √(v + eps), or u / (√v + eps), where v ← decay · v + (1 - decay) · ‖u‖².
 
     Centred, it uses v - ‖m‖², where m is the like average of the transported `u`.
+
+    Args:
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        decay: The decay rate of the averages.
+        eps: Added to v, or to its root.
+        initial_scale: The first v.
+        eps_in_sqrt: Whether `eps` goes under the root.
+        centered: Whether to take ‖m‖² from v.
+        bias_correction: Whether to correct the averages for having started at 0.
+
+    Returns:
+        A link that goes after `riemannian_gradient`.
+
+    Raises:
+        ValueError: If a hyperparameter is out of range.
+
+    Examples:
+        >>> tx = rgeo.scale_by_rms(rgeo.Sphere(), decay=0.75)
+        >>> x = jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([0.0, 3.0]), tx.init(x), x)[0][1]), 4)
+        2.0
     """
     require_decay_rate(decay=decay)
     require_non_negative(eps=eps, initial_scale=initial_scale)
@@ -126,7 +165,25 @@ class ScaleByAdadeltaState(NamedTuple):
 def scale_by_adadelta(
     manifolds: Manifolds, *, rho: ArrayLike = 0.9, eps: ArrayLike = 1e-6
 ) -> Transformation:
-    """Gives u √(e_x + eps) / √(e_g + eps), with moving averages of ‖u‖² and of the result's."""
+    """Gives u √(e_x + eps) / √(e_g + eps), with moving averages of ‖u‖² and of the result's.
+
+    Args:
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        rho: The decay rate of both averages.
+        eps: Added under both roots. It sets the length of the first steps.
+
+    Returns:
+        A link that goes after `riemannian_gradient`.
+
+    Raises:
+        ValueError: If a hyperparameter is out of range.
+
+    Examples:
+        >>> tx = rgeo.scale_by_adadelta(rgeo.Sphere(), rho=0.0, eps=16.0)
+        >>> x = jnp.array([1.0, 0.0])
+        >>> round(float(tx.update(jnp.array([0.0, 3.0]), tx.init(x), x)[0][1]), 4)
+        2.4
+    """
     require_decay_rate(rho=rho)
     require_non_negative(eps=eps)
 

@@ -37,6 +37,23 @@ def stabilize(
     the move to that point joins the update. rgeo's own retractions do not drift, so this
     is for parameters that something else changes too. Leaves without a gradient are left
     alone.
+
+    Args:
+        tx: An optimiser whose updates are tangent vectors.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        every: The number of steps from one repair to the next.
+
+    Returns:
+        An optimiser whose state holds a step count and `tx`'s state.
+
+    Raises:
+        ValueError: If `every` is not a whole number that is 1 or more.
+
+    Examples:
+        >>> ball, x = rgeo.PoincareBall(), jnp.array([0.5, 0.0])
+        >>> tx = rgeo.stabilize(rgeo.sgd(0.1, ball), ball, every=1)
+        >>> updates, _ = tx.update(0 * x, tx.init(x), 3 * x)
+        >>> rgeo.check(rgeo.apply_updates(3 * x, updates, ball), ball)
     """
     parse(manifolds)
     require("every", every, lambda n: (n >= 1) & (n % 1 == 0), "a whole number that is 1 or more")

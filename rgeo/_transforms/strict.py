@@ -40,6 +40,18 @@ def strict(tx: optax.GradientTransformation) -> Transformation:
 
     It also makes `rgeo.apply_updates` raise if it is told that a leaf is flat, where `tx` had it on
     a manifold. Put it outermost. The state is `tx`'s own.
+
+    Args:
+        tx: An optimiser whose updates are tangent vectors.
+
+    Returns:
+        The same optimiser, with each update in a wrapper that cannot be added to an array.
+
+    Examples:
+        >>> tx, x = rgeo.strict(rgeo.sgd(0.75, rgeo.Sphere())), jnp.array([1.0, 0.0])
+        >>> updates, _ = tx.update(jnp.array([0.0, -1.0]), tx.init(x), x)
+        >>> rgeo.apply_updates(x, updates, rgeo.Sphere())
+        Array([0.8, 0.6], dtype=float32)
     """
     inner = optax.with_extra_args_support(tx)
 

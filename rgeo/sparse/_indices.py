@@ -29,6 +29,10 @@ def coalesce(ids: ArrayLike, row_grads: ArrayLike, num_rows: int) -> tuple[Array
         The distinct ids in order, padded with `num_rows` to `ids.size` entries, and their
         gradients, padded with zeros.
 
+    Raises:
+        ValueError: If the ids are not integers, a concrete one is outside the table, or `row_grads`
+            does not have one row for each.
+
     Examples:
         >>> indices, grads = rgeo.sparse.coalesce([7, 2, 7], [1.0, 2.0, 3.0], num_rows=10)
         >>> indices.tolist(), grads.tolist()

@@ -32,6 +32,21 @@ def rowwise(tx: optax.GradientTransformation) -> Transformation:
 
     Each row has its own step count for bias correction, and a schedule sees the global
     step. Repeated indices are summed, and `num_rows` is padding.
+
+    Args:
+        tx: An optimiser that keeps its buffers by row.
+
+    Returns:
+        An optimiser whose updates are for `rgeo.sparse.apply_updates`.
+
+    Raises:
+        ValueError: In `init`, if `tx` holds `optax.MultiSteps`. In `update`, if the indices,
+            gradients or buffers do not fit a table's rows.
+
+    Examples:
+        >>> tx, table = rgeo.sparse.rowwise(rgeo.sgd(0.5, {})), jnp.zeros((100, 2))
+        >>> tx.update(jnp.ones((1, 2)), tx.init(table), table, indices=jnp.array([7]))[0]
+        Array([[-0.5, -0.5]], dtype=float32)
     """
     inner = optax.with_extra_args_support(tx)
 
@@ -108,6 +123,23 @@ def apply_updates(
     """`rgeo.apply_updates` for the updates of a `rowwise` optimiser, given the same `indices`.
 
     Other rows keep their bits. With `params` donated to `jit`, no table is copied.
+
+    Args:
+        params: The current points.
+        updates: A tree like `params`, with one row for each index where a leaf has indices.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        indices: Row numbers if `params` is one table, or a dict from path patterns to those.
+
+    Returns:
+        The new points, in a tree like `params`.
+
+    Raises:
+        ValueError: If the indices or updates do not fit a table, or its rows are not whole points.
+
+    Examples:
+        >>> table, step = jnp.eye(2), jnp.array([[0.0, 0.75]])
+        >>> rgeo.sparse.apply_updates(table, step, rgeo.Sphere(), indices=jnp.array([0]))[0]
+        Array([0.8, 0.6], dtype=float32)
     """
     require_same_geometry(updates, assign(params, manifolds))
     updates = unguard(updates)
