@@ -5,6 +5,7 @@ choose a Hermitian s that minimises the nuclear norm of x (k + s) + c. It is sol
 least squares, on square matrices alone. Each round gives a tangent vector and a bound on the best.
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import direction, safe_reciprocal, safe_sqrt
 from rgeo._numerics.linalg import MATRIX, adjoint, compose, matmul, skew, weigh
-from rgeo._numerics.loops import while_loop
+from rgeo._numerics.loops import scan, while_loop
 from rgeo._numerics.sums import dot
 
 # Going half as far again as least squares says takes fewer rounds.
@@ -38,17 +39,16 @@ def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> 
     along = matmul(adjoint(x), g)
     k = skew(along)
     floor = 64 * epsilon(g)  # Below this, the squares of singular values are mostly rounding.
-    if x.shape[-2] == x.shape[-1]:  # There is no c, so the first round is the last.
-        squares, vectors = lapack.eigh(matmul(k, adjoint(k)))
-        u = matmul(x, _spin(k, vectors, jnp.sqrt(jnp.maximum(squares, floor))))
-        return u * _fit(matmul(u, adjoint(u)))
+    if x.shape[-2] == x.shape[-1]:  # There is no c, and the answer is k's polar factor.
+        return matmul(x, _polar_of_skew(k, math.sqrt(floor)))
     c = g - matmul(x, along)
     outside = matmul(adjoint(c), c)
 
     def improve(last: _Round) -> _Round:
         squares, vectors = lapack.eigh(matmul(adjoint(last.dual), last.dual) + outside)
         sizes = jnp.sqrt(jnp.maximum(squares, floor))
-        spin, stretch = _spin(k, vectors, sizes), compose(vectors, 1 / sizes)
+        spin = skew(weigh(vectors, 2 / (sizes[..., None] + sizes[..., None, :]), k))
+        stretch = compose(vectors, 1 / sizes)
         dual = last.dual + _RELAXATION * (matmul(spin, compose(vectors, sizes)) - last.dual)
 
         fit = _fit(matmul(adjoint(spin), spin) + matmul(stretch, outside, stretch))
@@ -68,9 +68,21 @@ def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> 
     return u * _fit(matmul(adjoint(u), u))
 
 
-def _spin(k: Array, vectors: Array, sizes: Array) -> Array:
-    """The skew a with a h + h a = 2 k, for the h with these eigenvectors and eigenvalues."""
-    return skew(weigh(vectors, 2 / (sizes[..., None] + sizes[..., None, :]), k))
+def _polar_of_skew(k: Array, least: float) -> Array:
+    """Takes singular values from `least` to 1 to 1, and smaller ones part of the way.
+
+    Each Newton-Schulz round is scaled so that the two ends of their range get the same image.
+    """
+    scales = []
+    while 1 - least > 4 * epsilon(k):
+        # Unchecked, the first rounds would take the largest values so low as to lose their digits.
+        scales.append(min(math.sqrt(3 / (1 + least + least**2)), 1.7))
+        least = scales[-1] * least * (3 - (scales[-1] * least) ** 2) / 2
+
+    def one_round(a: Array, scale: Array) -> tuple[Array, None]:
+        return 1.5 * scale * a - scale**3 / 2 * matmul(a, adjoint(a), a), None
+
+    return skew(scan(one_round, k, jnp.array(scales, k.dtype))[0])
 
 
 def _fit(gram: Array) -> Array:

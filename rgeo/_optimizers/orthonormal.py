@@ -67,7 +67,7 @@ def muon(
             Singular values below 0.003 of the whole (1e-7 in float64) count as 0 in that, and
             are raised only in part.
         max_steps: The most rounds spent on a direction. Each takes an eigendecomposition at the
-            matrix's smaller size. A square matrix needs one round, a very tall one a few, and
+            matrix's smaller size. A square matrix needs none, a very tall one a few, and
             those in between the most.
         matrix_axes: For the other leaves, which axes are a matrix's inputs and which its outputs,
             as in `(-2, -1)` for stacked layers or `((0, 1, 2), 3)` for a convolution. Axes left

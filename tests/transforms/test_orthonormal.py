@@ -134,3 +134,11 @@ def test_a_large_spectral_direction_has_norm_1_and_the_polar_factors_slope(shape
     u = spectral_step(STIEFEL, x, grad)
     np.testing.assert_allclose(np.linalg.norm(u, 2), 1, atol=2e-6)
     np.testing.assert_allclose(np.vdot(grad, u), np.linalg.norm(grad, "nuc"), rtol=1e-3)
+
+
+def test_a_square_direction_leaves_out_what_the_gradient_lacks():
+    x, grad = STIEFEL.origin((3, 6, 6)), np.zeros((3, 6, 6), "f")
+    grad[1:, 0, 1], grad[2, 2, 3] = 1e20, 1e18
+    expected, turn = np.sign(grad - grad.mT), np.linalg.qr(normal((6, 6)))[0]
+    found = spectral_step(STIEFEL, x, turn @ grad @ turn.T)
+    np.testing.assert_allclose(found, turn @ expected @ turn.T, atol=3e-4)
