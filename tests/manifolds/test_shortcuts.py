@@ -208,3 +208,13 @@ def test_as_additive_retracts_on_its_own_manifold_and_after_later_links():
     for tx, other in [(adam, rgeo.Exact(m)), (optax.chain(adam, optax.scale(0.3)), m)]:
         found, expected = (jax.jit(f(tx, other))(x, tx.init(x), grad)[0] for f in (adder, stepper))
         assert_rows_close(found, expected, 2e-6)
+
+
+@pytest.mark.exhaustive
+def test_decay_of_definite_matrices_is_right_in_the_metric_however_they_are_scaled():
+    case = CASES["affine"]
+    scales = np.float32(10.0 ** -np.outer(np.linspace(0, 2, 33), [1, 2, 0]))
+    x = case.point() * scales[:, None] * scales[..., None]
+    m = case.manifold
+    expected = 0.5 * m.log(x, m.origin(x.shape))
+    assert np.all(m.norm(x, m.decay_update(x, 0.5) - expected) < 1e-3 * m.norm(x, expected))

@@ -5,17 +5,20 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rgeo._numerics import ranges
+from rgeo._numerics import lapack, ranges
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.elimination import cholesky_pair
-from rgeo._numerics.linalg import MATRIX, diagonal, matmul, symmetric
-from rgeo._numerics.shortcuts import everywhere, is_large, shortcut
+from rgeo._numerics.linalg import MATRIX, compose, diagonal, matmul, symmetric
+from rgeo._numerics.shortcuts import checked, everywhere, is_large, shortcut
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._forms import form
 from rgeo.manifolds._moments import MOMENT_METHODS, Mix, Moments, Wanted, accumulate
 from rgeo.manifolds._moves import STEP_METHODS, take_step
 from rgeo.manifolds.spd.affine import Affine
 from rgeo.manifolds.spd.manifold import SPD
+
+# An eigenvalue is good to a rounding of the largest, which is too little for one far below it.
+_MOST_CONDITION = 1024
 
 
 def _is_affine(spd: SPD) -> bool:
@@ -54,3 +57,24 @@ def _step_unchecked(geometry: Affine, x: Array, u: Array) -> Array:
     safe = (spread * epsilon(x) * x.shape[-1] < 1 / 16) & in_range
     y = jnp.where(jnp.all(u == 0, MATRIX, keepdims=True), x, y)
     return lax.cond(everywhere(safe), lambda: y, lambda: jnp.where(safe, y, geometry.retract(x, u)))
+
+
+@form(
+    Affine.decay_update, Affine, stands_for=("log", "origin"), when=lambda m: m.metric == "affine"
+)
+def _decay(geometry: Affine, x: Array, fraction: Array) -> Array:
+    if jnp.iscomplexobj(x) or not is_large(x):
+        return fraction * _log_of_origin(geometry, x)
+    return fraction * shortcut(_log_by_eigenvalues, _log_of_origin, geometry, x)
+
+
+def _log_of_origin(geometry: Affine, x: Array) -> Array:
+    return geometry.log(x, geometry.origin(x.shape, x.dtype))
+
+
+def _log_by_eigenvalues(geometry: Affine, x: Array) -> Array:
+    """The identity commutes with x, so the way there is -x log x."""
+    values, vectors = lapack.eigh(x)
+    holds = values[..., :1, None] > values[..., -1:, None] / _MOST_CONDITION
+    quick = symmetric(compose(vectors, -values * jnp.log(values)))
+    return checked(holds, quick, lambda: _log_of_origin(geometry, x))
