@@ -45,11 +45,13 @@ def operations(case, real):
 
 
 def step(case, real):
-    """Two steps of AdamW: one by `apply_updates`, and one under `as_additive`."""
+    """Two steps, of AdamW where it can run: one by `apply_updates`, one under `as_additive`."""
     m, dtype = case.manifold, case.dtype(real)
+    has_momentum = not isinstance(m, rgeo.Exact) or has(m, "parallel_transport")
+    tx = (rgeo.adamw if has_momentum else rgeo.adagrad)(0.1, m)
 
     def run(start, grad):
-        x, tx = m.project(m.origin(case.shape, dtype) + start / 4), rgeo.adamw(0.1, m)
+        x = m.project(m.origin(case.shape, dtype) + start / 4)
         x, state = stepper(tx, m)(x, tx.init(x), grad)
         return x + rgeo.as_additive(tx, m).update(grad, state, x)[0]
 
