@@ -115,8 +115,8 @@ def _one_pass(terms: list[Array]) -> list[Array]:
         total, nothing = _one_pass([first, jnp.zeros_like(first)])
         return [total + nothing]
     # Partial sums side by side vectorise, where one running sum does not.
-    blocks = first.reshape(*first.shape[:-1], first.shape[-1] // _LANES, _LANES)
-    lanes = lax.reduce(blocks, zero, lambda a, b: fence(a + b), (first.ndim - 1,))
+    rows = first.reshape(*first.shape[:-1], first.shape[-1] // _LANES, _LANES)
+    lanes = lax.reduce(rows, zero, lambda a, b: fence(a + b), (first.ndim - 1,))
     return [fence(jnp.sum(lanes, -1, keepdims=True))]
 
 

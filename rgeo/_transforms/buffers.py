@@ -96,7 +96,7 @@ def blend(
     if buffer.dtype != x.dtype:
         wanted = wanted._replace(sums=False)  # They describe a buffer that is never stored.
         if not curved_name(manifold):  # optax decays a buffer in the dtype that it is stored in.
-            buffer, mix = mix.old * buffer, mix._replace(old=1)
+            buffer, mix = buffer * mix.old, mix._replace(old=1)
     buffer = buffer.astype(x.dtype)
     if euclidean and previous is None:
         return accumulate(manifold, x, u, buffer, mix, wanted)

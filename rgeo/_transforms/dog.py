@@ -93,7 +93,7 @@ def scale_by_dog(
         distance = jnp.zeros((), dtype)
         if kind == "heuristic":
             size = total_length([jnp.abs(x) for x in start.values()], dtype)
-            distance = (first * (1 + size)).astype(dtype)
+            distance = jnp.asarray(first * (1 + size), dtype)
         return ScaleByDogState(mirror(params, start), distance, jnp.zeros((), dtype))
 
     @mixing_dtypes()

@@ -84,7 +84,9 @@ def rowwise(tx: optax.GradientTransformation) -> Transformation:
 
         def gather(tree: PyTree) -> PyTree:
             wholes.append(tree)
-            buffers = dict.fromkeys(picked, tree) if is_one_count(tree) else _present(tree, picked)
+            buffers: dict[Path, Any] = (
+                dict.fromkeys(picked, tree) if is_one_count(tree) else _present(tree, picked)
+            )
             for path, buffer in buffers.items():
                 if jnp.shape(buffer)[:1] != jnp.shape(sizes[path])[:1]:
                     raise ValueError(

@@ -87,7 +87,7 @@ def solver(solve, real):
 def sampler(make, real):
     def run(height, x, manifolds):
         kernel = make(lambda x: -height(x), manifolds)
-        return rgeo.mcmc.sample(jax.random.key(0), kernel, x, 4).samples
+        return rgeo.mcmc.sample(jax.random.key(0), kernel, x, 4).positions
 
     return _on_tree(run, real)
 

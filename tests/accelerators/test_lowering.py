@@ -91,7 +91,8 @@ def test_a_tpus_float64_program_avoids_known_faults_and_gives_the_cpus_results(p
 def test_no_operation_on_a_narrow_point_asks_a_gpu_for_a_square_of_its_long_side(case):
     for program in (programs.operations, programs.step):
         text = lowered("cuda", *program(case, "float32"))
-        assert "97x" in text and not re.findall(r".*\D97x97x.*", text)
+        shapes = set(re.findall(r"tensor<((?:\d+x)+)", text))
+        assert {shape.split("x").count("97") for shape in shapes} == {0, 1}
 
 
 @each("case", {name: (CASES | LARGE)[name] for name in sorted(ROWS_AND_FRAMES)}, ["large-stiefel"])

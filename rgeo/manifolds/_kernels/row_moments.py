@@ -34,15 +34,16 @@ def _on_sphere(sphere: Sphere, x: Array, g: Array, m: Array, mix: Mix, wanted: W
             keeps_its_digits(rest, gg), rest, lambda: row_sums((g - inverse * xg * x) ** 2)[0]
         )[..., 0]
     if more:
-        sums = _sums_of_buffer(mix, more[0], xg, xm, gg, *more[1:], -along)
+        sums = _sums_of_buffer(mix, more[0], xg, xm, gg, more[1], more[2], -along)
     return Moments(buffer, buffer, gradient, squares, sums)
 
 
 @form(accumulate, Conformal, stands_for=MOMENT_METHODS)
 def _in_ball(ball: Conformal, x: Array, g: Array, m: Array, mix: Mix, wanted: Wanted) -> Moments:
-    xx, gg = row_sums(x * x, g * g) if wanted.squares else (*row_sums(x * x), None)
+    xx, *more = row_sums(x * x, *[g * g] * wanted.squares)
     half_gap, squares = held_gap(ball._c(x) * xx) / 2, None
-    if gg is not None:
+    if more:
+        (gg,) = more
         squares = checked(
             jnp.isfinite(gg) & (half_gap < _FAR),
             half_gap * gg * half_gap,
@@ -57,8 +58,8 @@ def _on_hyperboloid(
     lorentz: Lorentz, x: Array, g: Array, m: Array, mix: Mix, wanted: Wanted
 ) -> Moments:
     """The gradient goes straight to the frame. By way of a tangent vector, it would cancel."""
-    radius, more = lorentz._radius(x), [(m, m), (g, m)] if wanted.sums else []
-    rise, xx, xg, xm, gg, *more = times_and_sums([g], [(x, x), (x, g), (x, m), (g, g), *more])
+    radius, pairs = lorentz._radius(x), [(m, m), (g, m)] if wanted.sums else []
+    rise, xx, xg, xm, gg, *more = times_and_sums([g], [(x, x), (x, g), (x, m), (g, g), *pairs])
     time = jnp.sqrt(radius**2 + xx)
     outward = (rise + xg / (time + radius)) / radius
 
@@ -69,11 +70,12 @@ def _on_hyperboloid(
     squares = gg + outward * (2 * xg + outward * xx)
     squares, along = checked(
         keeps_its_digits(squares, gg + outward * xx * outward) & (time < _FAR * radius),
-        (squares, mix(xm, xg + outward * xx)),
-        lambda: tuple(space_sums(frame() ** 2, x * buffer)),
+        [squares, mix(xm, xg + outward * xx)],
+        lambda: list(space_sums(frame() ** 2, x * buffer)),
     )
     if more:
-        sums = _sums_of_buffer(mix, xx, xg, xm, gg, *more, mix.new * outward)._replace(xm=along)
+        mm, gm = more
+        sums = _sums_of_buffer(mix, xx, xg, xm, gg, mm, gm, mix.new * outward)._replace(xm=along)
     velocity = from_frame(radius, x, xx, buffer, along)
     gradient = lorentz.gradient(x, g)
     return Moments(buffer, velocity, gradient, squares[..., 0] if wanted.squares else None, sums)
