@@ -75,7 +75,7 @@ def _on_hyperboloid(
     )
     if more:
         mm, gm = more
-        sums = _sums_of_buffer(mix, xx, xg, xm, gg, mm, gm, mix.new * outward)._replace(xm=along)
+        sums = _sums_of_buffer(mix, xx, xg, xm, gg, mm, gm, outward * mix.new)._replace(xm=along)
     velocity = from_frame(radius, x, xx, buffer, along)
     gradient = lorentz.gradient(x, g)
     return Moments(buffer, velocity, gradient, squares[..., 0] if wanted.squares else None, sums)
