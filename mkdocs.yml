@@ -30,6 +30,7 @@ nav:
   - Reference:
       - precision.md
       - performance.md
+      - accelerators.md
       - api.md
       - contributing.md
 

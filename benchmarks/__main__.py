@@ -25,6 +25,7 @@ OTHERS = {
     "scaling": "scaling.report_rows",
     "leaves": "scaling.report_leaves",
     "landing": "landing.report",
+    "muon": "muon.report",
     "sparse rows": "sparse_rows.report",
     "embedding": "embedding.report",
     "ensemble": "ensemble.report",
@@ -38,7 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--case", action="append", choices=["steps", *steps.CASES, *steps.LARGE, *OTHERS])
-    add("--optimizer", choices=["adam", "momentum"], default="adam", help="of the steps")
+    add("--optimizer", choices=steps.OPTIMIZERS, default="adam", help="of the steps")
     add("--rate", type=float, default=steps.LEARNING_RATE, help="of the steps")
     add("--rounds", type=int, default=7, help="default: 7")
     add("--eager", action="store_true", help="leave out torch.compile, which takes minutes")

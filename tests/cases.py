@@ -128,6 +128,17 @@ EVERY_OPTIMIZER = OPTIMIZERS | {
 }
 
 
+# Each takes an objective, a start and its manifolds.
+SOLVERS = {
+    type(method).__name__: functools.partial(rgeo.minimize, method=method)
+    for method in (
+        rgeo.solvers.GradientDescent(),
+        rgeo.solvers.Nesterov(),
+        rgeo.solvers.ConjugateGradient(),
+        rgeo.solvers.LBFGS(),
+        rgeo.solvers.TrustRegion(),
+    )
+}
 SAMPLERS = {"hmc": rgeo.mcmc.hmc, "sgld": rgeo.mcmc.sgld, "sghmc": rgeo.mcmc.sghmc}
 
 
