@@ -32,6 +32,12 @@ LARGE = {
     "large Stiefel": CASES["tall Stiefel"]._replace(shape=(4096, 1024)),
     "large SPD batch": CASES["SPD batch"]._replace(shape=(4096, 32, 32)),
 }
+# geoopt has no AdamW, so its Adam stands in.
+OPTIMIZERS: dict[str, tuple[str, dict[str, float]]] = {
+    "adam": ("adam", {}),
+    "adamw": ("adamw", {}),
+    "momentum": ("sgd", {"momentum": MOMENTUM}),
+}
 Seconds = dict[str, np.ndarray]
 
 
@@ -39,39 +45,43 @@ def report(
     names: list[str], optimizer: str, rounds: int, rate: float, eager: bool, chart: Path | None
 ) -> str:
     header = [optimizer, "shape", "rgeo ms", "over geoopt", "over its best", "over hyperbolix"]
-    header += ["time over optax", "temporaries", "compile s"]
+    header += ["time over optax", "additive over optax", "temporaries", "compile s"]
     rows, speed_ups = [], {}
     for name in names:
         case = (CASES | LARGE)[name]
         seconds, rest = _measure(case, optimizer, rounds, rate, eager)
-        peers = seconds["geoopt"], _best(seconds, "geoopt"), _best(seconds, "hyperbolix")
-        speed_ups[name] = [float(np.median(peer / seconds["rgeo"])) for peer in peers[:2]]
+        best = np.zeros(0) if eager else _best(seconds, "geoopt")
+        peers = seconds["geoopt"], best, _best(seconds, "hyperbolix")
+        shown = peers[: 1 if eager else 2]
+        speed_ups[name] = [float(np.median(peer / seconds["rgeo"])) for peer in shown]
         row = [name, "×".join(map(str, case.shape)), f"{1e3 * np.median(seconds['rgeo']):.2f}"]
         row += [ratio(peer, seconds["rgeo"]) if peer.size else "" for peer in peers]
-        rows.append([*row, ratio(seconds["rgeo"], seconds["optax"]), *rest])
+        row += [ratio(seconds[form], seconds["optax"]) for form in ("rgeo", "additive")]
+        rows.append([*row, *rest])
     means = np.exp(np.mean(np.log(list(speed_ups.values())), 0))
-    rows.append(["geometric mean", "", "", *(f"{mean:.1f}×" for mean in means), "", "", "", ""])
+    last = ["geometric mean", "", "", *(f"{mean:.1f}×" for mean in means)]
+    rows.append(last + [""] * (len(header) - len(last)))
     if chart:
         _draw(speed_ups, optimizer, chart)
-    return table(header, rows)
+    filled = [i for i in range(len(header)) if any(row[i] for row in rows)]
+    return table([header[i] for i in filled], [[row[i] for i in filled] for row in rows])
 
 
 def _measure(
     case: Case, optimizer: str, rounds: int, rate: float, eager: bool
 ) -> tuple[Seconds, list[str]]:
     x, grad = case.arrays()
-    if optimizer != "adam":  # So that a step comes to be as long as Adam's.
+    if optimizer == "momentum":  # So that a step comes to be as long as Adam's.
         rate *= (1 - MOMENTUM) / float(
             np.prod([x.shape[i] for i in case.manifold.point_axes])
         ) ** 0.5
-    tx, plain = (
-        (rgeo.adam(rate, case.manifold), optax.adam(rate))
-        if optimizer == "adam"
-        else (rgeo.sgd(rate, case.manifold, momentum=MOMENTUM), optax.sgd(rate, MOMENTUM))
-    )
+    name, options = OPTIMIZERS[optimizer]
+    tx = getattr(rgeo, name)(rate, case.manifold, **options)
+    plain, adding = getattr(optax, name)(rate, **options), rgeo.as_additive(tx, case.manifold)
     given, ours = (case, optimizer, rate, x, grad), contenders.ours(case, tx, x, grad)
     field = {
         "rgeo": ours,
+        "additive": contenders.additive(adding, case.manifold, x, grad),
         "optax": contenders.additive(plain, rgeo.Euclidean(), x, grad),
         "geoopt": contenders.of_geoopt(*given, "eager"),
         "geoopt, whole": None if eager else contenders.of_geoopt(*given, "whole step"),
@@ -91,9 +101,11 @@ def _best(seconds: Seconds, library: str) -> np.ndarray:
 def _draw(speed_ups: dict[str, list[float]], optimizer: str, path: Path) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(speed_ups))
-    for i, label in enumerate(["eager geoopt", "geoopt's best, with torch.compile where it wins"]):
-        lengths = [pair[i] for pair in speed_ups.values()]
-        axes.bar_label(axes.barh(places + 0.4 * i - 0.2, lengths, 0.4, label=label), fmt="%.1f×")
+    labels = "eager geoopt", "geoopt's best, with torch.compile where it wins"
+    series = np.transpose(list(speed_ups.values()))
+    for i, lengths in enumerate(series):
+        heights = places + 0.4 * i - 0.2 * (len(series) - 1)
+        axes.bar_label(axes.barh(heights, lengths, 0.4, label=labels[i]), fmt="%.1f×")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(places, list(speed_ups))
     axes.set(

@@ -158,6 +158,17 @@ EVERY_OPTIMIZER = OPTIMIZERS | {
 
 
 SAMPLERS = {name: getattr(rgeo.mcmc, name) for name in ("nuts", "hmc", "sgld", "sghmc")}
+# Each takes an objective, a start and its manifolds.
+SOLVERS = {
+    type(method).__name__: functools.partial(rgeo.minimize, method=method)
+    for method in (
+        rgeo.solvers.GradientDescent(),
+        rgeo.solvers.Nesterov(),
+        rgeo.solvers.ConjugateGradient(),
+        rgeo.solvers.LBFGS(),
+        rgeo.solvers.TrustRegion(),
+    )
+}
 
 
 def _is_manifold(node):

@@ -16,9 +16,14 @@ import jax.numpy as jnp
 import jaxlib.version
 from jax import Array, lax
 
+from rgeo._numerics import pivoting
+from rgeo._numerics.dtypes import is_double
+
 _MAY_DEADLOCK = jaxlib.version.__version_info__ < (0, 11, 1)
 # jaxlib shares out a call that it estimates at this many operations or more.
 _SHARED_WORK = 200_000
+# The least size of matrix, and how many numbers a round of bisection tries side by side.
+_WORTH_BISECTING, _TRIALS = 32, 32
 
 
 def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -37,7 +42,7 @@ def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]
             if math.prod(a.shape[:-2]) <= most:
                 return f(*matrices)
             return lax.platform_dependent(
-                *matrices, cpu=functools.partial(_scan, f, most), default=f
+                *matrices, cpu=functools.partial(piece_by_piece, f, most), default=f
             )
 
         @run.def_vmap
@@ -55,7 +60,8 @@ def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]
     return wrap
 
 
-def _scan(f: Callable[..., Any], most: int, *matrices: Array) -> Any:
+def piece_by_piece(f: Callable[..., Any], most: int, *matrices: Array) -> Any:
+    """`f` on a batch of matrices, `most` at a time."""
     batch = matrices[0].shape[:-2]
     count = math.prod(batch)
     fewest, devices = -(-count // most), math.gcd(count, jax.device_count())
@@ -93,12 +99,27 @@ def solve_lower_transposed(factor: Array, b: Array) -> Array:
 
 @_in_pieces(1)
 def solve(a: Array, b: Array) -> Array:
-    return jnp.linalg.solve(a, b)
+    return _by_lu(jnp.linalg.solve, pivoting.solve, a, b)
 
 
 @_in_pieces(1)
 def det(a: Array) -> Array:
-    return jnp.linalg.det(a)
+    def from_pivots(a: Array) -> Array:
+        sign, size = pivoting.slogdet(a)
+        return sign * jnp.exp(size).astype(a.dtype)
+
+    return _by_lu(jnp.linalg.det, from_pivots, a)
+
+
+@_in_pieces(1)
+def slogdet(a: Array) -> tuple[Array, Array]:
+    return _by_lu(lambda a: tuple(jnp.linalg.slogdet(a)), pivoting.slogdet, a)
+
+
+def _by_lu(usual: Callable[..., Any], on_tpu: Callable[..., Any], *matrices: Array) -> Any:
+    if not is_double(matrices[0]):
+        return usual(*matrices)
+    return lax.platform_dependent(*matrices, tpu=on_tpu, default=usual)
 
 
 @_in_pieces(1)
@@ -122,10 +143,64 @@ def eigh(a: Array) -> tuple[Array, Array]:
     return tuple(jnp.linalg.eigh(a))
 
 
+@_in_pieces(5)
+def largest_eigenvalue(a: Array) -> Array:
+    """Of Hermitian matrices. JAX's `eigvalsh` finds all the eigenvectors, and drops them."""
+
+    def plain(a: Array) -> Array:
+        return jnp.linalg.eigvalsh(a)[..., -1]
+
+    if a.shape[-1] < _WORTH_BISECTING:
+        return plain(a)
+    return lax.platform_dependent(a, cpu=_largest_by_bisection, default=plain)
+
+
+@functools.partial(jnp.vectorize, signature="(n,n)->()")
+def _largest_by_bisection(a: Array) -> Array:
+    """A number is above every eigenvalue if it leaves a tridiagonal form only positive pivots."""
+    diagonal, beside = lax.linalg.tridiagonal(a)[1:3]
+    squares = jnp.pad(beside**2, (1, 0))
+    shares = jnp.arange(1, _TRIALS + 1, dtype=diagonal.dtype) / _TRIALS
+
+    def narrow(bracket: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        def eliminate(pivots: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+            return jnp.where(pivots > 0, trials - row[0] - row[1] / pivots, 0), None
+
+        low, width = bracket
+        trials = low + width * shares
+        pivots = lax.scan(eliminate, jnp.ones_like(trials), (diagonal, squares))[0]
+        return (jnp.max(jnp.where(pivots > 0, low, trials)[:-1]), width / _TRIALS), None
+
+    bracket = jnp.max(diagonal), 2 * jnp.max(jnp.abs(beside))
+    rounds = math.ceil((jnp.finfo(a.dtype).nmant + 2) / math.log2(_TRIALS))
+    low, width = lax.scan(narrow, bracket, length=rounds)[0]
+    return low + width
+
+
 @_in_pieces(10)
 def svd(a: Array) -> tuple[Array, Array, Array]:
     """The thin decomposition; NaN for a matrix that is not finite."""
     # LAPACK's iteration never ends on an infinite entry.
     finite = jnp.all(jnp.isfinite(a), (-2, -1), keepdims=True)
-    left, sizes, right = jnp.linalg.svd(jnp.where(finite, a, 0), full_matrices=False)
+    a = jnp.where(finite, a, 0)
+    if a.shape[-2] == a.shape[-1]:
+        left, sizes, right = _thin_svd(a)
+    else:
+        left, sizes, right = lax.platform_dependent(
+            a, cuda=_svd_of_triangle, rocm=_svd_of_triangle, default=_thin_svd
+        )
     return jnp.where(finite, left, jnp.nan), jnp.where(finite[..., 0], sizes, jnp.nan), right
+
+
+def _thin_svd(a: Array) -> tuple[Array, ...]:
+    return tuple(jnp.linalg.svd(a, full_matrices=False))
+
+
+def _svd_of_triangle(a: Array) -> tuple[Array, ...]:
+    """On a GPU, even a thin decomposition of a narrow m×k matrix would fill an m×m factor."""
+    if a.shape[-2] < a.shape[-1]:
+        left, sizes, right = _svd_of_triangle(a.mT)
+        return right.mT, sizes, left.mT
+    basis, square = jnp.linalg.qr(a)
+    left, sizes, right = _thin_svd(square)
+    return jnp.matmul(basis, left, precision=lax.Precision.HIGHEST), sizes, right

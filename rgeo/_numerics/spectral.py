@@ -5,6 +5,7 @@ choose a Hermitian s that minimises the nuclear norm of x (k + s) + c. It is sol
 least squares, on square matrices alone. Each round gives a tangent vector and a bound on the best.
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import direction, safe_reciprocal, safe_sqrt
 from rgeo._numerics.linalg import MATRIX, adjoint, compose, matmul, skew, weigh
-from rgeo._numerics.loops import while_loop
+from rgeo._numerics.loops import scan, while_loop
 from rgeo._numerics.sums import dot
 
 # Going half as far again as least squares says takes fewer rounds.
@@ -36,9 +37,12 @@ def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> 
     """The tangent vector of spectral norm 1 that is most in line with the tangent vector `g`."""
     g = direction(g, MATRIX)
     along = matmul(adjoint(x), g)
-    k, c = skew(along), g - matmul(x, along)
-    outside = matmul(adjoint(c), c)
+    k = skew(along)
     floor = 64 * epsilon(g)  # Below this, the squares of singular values are mostly rounding.
+    if x.shape[-2] == x.shape[-1]:  # There is no c, and the answer is k's polar factor.
+        return matmul(x, _polar_of_skew(k, math.sqrt(floor)))
+    c = g - matmul(x, along)
+    outside = matmul(adjoint(c), c)
 
     def improve(last: _Round) -> _Round:
         squares, vectors = lapack.eigh(matmul(adjoint(last.dual), last.dual) + outside)
@@ -64,6 +68,23 @@ def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> 
     return u * _fit(matmul(adjoint(u), u))
 
 
+def _polar_of_skew(k: Array, least: float) -> Array:
+    """Takes singular values from `least` to 1 to 1, and smaller ones part of the way.
+
+    Each Newton-Schulz round is scaled so that the two ends of their range get the same image.
+    """
+    scales = []
+    while 1 - least > 4 * epsilon(k):
+        # Unchecked, the first rounds would take the largest values so low as to lose their digits.
+        scales.append(min(math.sqrt(3 / (1 + least + least**2)), 1.7))
+        least = scales[-1] * least * (3 - (scales[-1] * least) ** 2) / 2
+
+    def one_round(a: Array, scale: Array) -> tuple[Array, None]:
+        return 1.5 * scale * a - scale**3 / 2 * matmul(a, adjoint(a), a), None
+
+    return skew(scan(one_round, k, jnp.array(scales, k.dtype))[0])
+
+
 def _fit(gram: Array) -> Array:
     """What brings a matrix with this Gram matrix to spectral norm 1."""
-    return safe_reciprocal(safe_sqrt(lapack.eigh(gram)[0][..., -1:, None]))
+    return safe_reciprocal(safe_sqrt(lapack.largest_eigenvalue(gram)[..., None, None]))

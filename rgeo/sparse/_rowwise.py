@@ -15,7 +15,7 @@ from rgeo._leaves.patterns import Manifolds, choose, flatten
 from rgeo._transforms import apply
 from rgeo._transforms.leafwise import has_rows
 from rgeo._transforms.padding import PADDING, Padding, without_padding
-from rgeo._transforms.state import is_count, map_mirrors
+from rgeo._transforms.state import is_count, is_one_count, map_mirrors
 from rgeo._transforms.strict import require_same_geometry, unguard
 from rgeo._transforms.walk import Transformation, require_params
 from rgeo.sparse._indices import Rows, as_indices, pick
@@ -32,6 +32,21 @@ def rowwise(tx: optax.GradientTransformation) -> Transformation:
 
     Each row has its own step count for bias correction, and a schedule sees the global
     step. Repeated indices are summed, and `num_rows` is padding.
+
+    Args:
+        tx: An optimiser that keeps its buffers by row.
+
+    Returns:
+        An optimiser whose updates are for `rgeo.sparse.apply_updates`.
+
+    Raises:
+        ValueError: In `init`, if `tx` holds `optax.MultiSteps`. In `update`, if the indices,
+            gradients or buffers do not fit a table's rows.
+
+    Examples:
+        >>> tx, table = rgeo.sparse.rowwise(rgeo.sgd(0.5, {})), jnp.zeros((100, 2))
+        >>> tx.update(jnp.ones((1, 2)), tx.init(table), table, indices=jnp.array([7]))[0]
+        Array([[-0.5, -0.5]], dtype=float32)
     """
     inner = optax.with_extra_args_support(tx)
 
@@ -69,7 +84,10 @@ def rowwise(tx: optax.GradientTransformation) -> Transformation:
 
         def gather(tree: PyTree) -> PyTree:
             wholes.append(tree)
-            for path, buffer in _present(tree, picked).items():
+            buffers: dict[Path, Any] = (
+                dict.fromkeys(picked, tree) if is_one_count(tree) else _present(tree, picked)
+            )
+            for path, buffer in buffers.items():
                 if jnp.shape(buffer)[:1] != jnp.shape(sizes[path])[:1]:
                     raise ValueError(
                         f"Leaf {show(path)} has {len(sizes[path])} rows, but a buffer of shape "
@@ -107,6 +125,23 @@ def apply_updates(
     """`rgeo.apply_updates` for the updates of a `rowwise` optimiser, given the same `indices`.
 
     Other rows keep their bits. With `params` donated to `jit`, no table is copied.
+
+    Args:
+        params: The current points.
+        updates: A tree like `params`, with one row for each index where a leaf has indices.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        indices: Row numbers if `params` is one table, or a dict from path patterns to those.
+
+    Returns:
+        The new points, in a tree like `params`.
+
+    Raises:
+        ValueError: If the indices or updates do not fit a table, or its rows are not whole points.
+
+    Examples:
+        >>> table, step = jnp.eye(2), jnp.array([[0.0, 0.75]])
+        >>> rgeo.sparse.apply_updates(table, step, rgeo.Sphere(), indices=jnp.array([0]))[0]
+        Array([0.8, 0.6], dtype=float32)
     """
     require_same_geometry(updates, assign(params, manifolds))
     updates = unguard(updates)

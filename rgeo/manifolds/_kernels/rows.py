@@ -3,17 +3,21 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rgeo._numerics import ranges
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics import ranges, series
+from rgeo._numerics.dtypes import epsilon, is_double
 from rgeo._numerics.guards import keep_where
 from rgeo._numerics.minkowski import space_part, with_time
-from rgeo._numerics.sums import ROW, dot, fused_sums
-from rgeo.manifolds._conformal import Conformal
+from rgeo._numerics.shortcuts import is_large, shortcut
+from rgeo._numerics.sums import ROW, combine, dot, fused_sums, row_sums
+from rgeo.manifolds._conformal import Conformal, held_gap
 from rgeo.manifolds._factors import factor_squares
 from rgeo.manifolds._forms import form
-from rgeo.manifolds._gyrospace import MARGIN
+from rgeo.manifolds._gyrospace import MARGIN, edge_gap
+from rgeo.manifolds._kernels import row_steps
+from rgeo.manifolds._kernels.sphere import holds_rows
 from rgeo.manifolds._shapes import scalar
 from rgeo.manifolds.lorentz import Lorentz
+from rgeo.manifolds.poincare_ball import PoincareBall
 from rgeo.manifolds.sphere import Sphere
 
 # Sums of a step's entries times this do not overflow.
@@ -22,9 +26,16 @@ _DAMPING = 2.0**-20
 
 @form(Sphere.retract, Sphere, stands_for=("project", "project_tangent"))
 def _retract_on_sphere(sphere: Sphere, x: Array, u: Array) -> Array:
+    if holds_rows(sphere) and is_large(x):
+        return shortcut(row_steps.retract_on_sphere, _step_and_normalize, sphere, x, u)
+    return _step_and_normalize(sphere, x, u)
+
+
+def _step_and_normalize(sphere: Sphere, x: Array, u: Array) -> Array:
     radius, axes = scalar(sphere.radius, x), sphere.point_axes
     along, size = fused_sums((x * (u * (_DAMPING / radius)), jnp.abs(u * _DAMPING)), axes)
-    guard = _overflow_guard(size, radius)
+    # Usually 1. It cuts only steps so long that the starting point is lost in their rounding.
+    guard = lax.stop_gradient(jnp.minimum(1, radius * (128 * _DAMPING / epsilon(size)) / size))
     y = sphere._confine(x + (guard * u - guard / (_DAMPING * radius) * along * x))
     y = keep_where(size == 0, x, y)
     scale = radius / jnp.sqrt(dot(y, y, axes))
@@ -33,18 +44,31 @@ def _retract_on_sphere(sphere: Sphere, x: Array, u: Array) -> Array:
 
 @form(Conformal.retract, Conformal, stands_for=("project",))
 def _retract_in_ball(ball: Conformal, x: Array, u: Array) -> Array:
-    (size,) = fused_sums((jnp.abs(u * _DAMPING),), ROW)
-    y = keep_where(size == 0, x, x + _overflow_guard(size, ball._radius(x)) * u)
-    limit = ball._radius(x) * (1 - MARGIN * epsilon(x))
-    square = dot(y, y, ROW)
-    beyond = (square > limit**2) & (size != 0)
-    return y * jnp.where(beyond, limit / jnp.sqrt(jnp.where(beyond, square, 1)), 1)
+    most, limit = ranges.safe_to_square(x), ball._radius(x) * (1 - MARGIN * epsilon(x))
+    # One sum measures a step that is too long to square, and is 0 only for no step at all.
+    shift, held = 2.0 ** -(9 * jnp.finfo(x.dtype).maxexp // 16), jnp.abs(lax.stop_gradient(u))
+    small = jnp.where(held == 0, 0, jnp.maximum(held * shift, 1 / most))
+    # A TPU's float64 has float32's range, in which that sum is always 0.
+    square, *sizes = row_sums((x + u) ** 2, small * small, *[held] * is_double(x))
+    shifted, moves = sizes[0], sizes[-1] != 0
+    is_huge, beyond = (square > most**2) & moves, (square > limit**2) & moves
+    square = jnp.where(is_huge, shifted, jnp.where(beyond, square, 1))
+    fit = jnp.where(beyond, limit * lax.rsqrt(square), 1)
+    damping = jnp.where(is_huge, shift, jnp.ones_like(square))
+    # Damped term by term, or XLA would keep the sum above in memory.
+    return keep_where(~moves, x, combine((fit, combine((damping, x), (damping, u)))))
 
 
 @form(
     Lorentz.retract, Lorentz, stands_for=("project", "project_tangent", "norm", "inner", "to_frame")
 )
 def _retract_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> Array:
+    if is_large(x):
+        return shortcut(row_steps.retract_on_hyperboloid, _step_and_lift, lorentz, x, u)
+    return _step_and_lift(lorentz, x, u)
+
+
+def _step_and_lift(lorentz: Lorentz, x: Array, u: Array) -> Array:
     c, time, radius = lorentz._c(x), lorentz._time(x), lorentz._radius(x)
     along, size = lorentz._normal_part(x, u * _DAMPING)
     # Two factors, usually 1, keep the step and then the point safe to square.
@@ -70,9 +94,9 @@ def _squares_on_hyperboloid(lorentz: Lorentz, x: Array, u: Array) -> Array:
     return fused_sums((lorentz.to_frame(x, u) ** 2,), ROW)[0][..., 0]
 
 
-def _overflow_guard(size: Array, radius: Array) -> Array:
-    """A factor, usually 1, that makes a step safe to square, from its damped sum of magnitudes.
-
-    It cuts only steps so long that the starting point is lost in their rounding.
-    """
-    return lax.stop_gradient(jnp.minimum(1, radius * (128 * _DAMPING / epsilon(size)) / size))
+@form(Conformal.decay_update, PoincareBall, stands_for=("log", "origin"))
+def _decay_in_ball(ball: PoincareBall, x: Array, fraction: Array) -> Array:
+    square = ball._c(x) * row_sums(x * x)[0]
+    half = fraction * series.atanh_over(jnp.where(square < 1 / 2, square, 1 - edge_gap(square)))
+    share = half * series.tanh_over(half * square * half)
+    return combine((-share * held_gap(square) / (1 - share * square), x))
