@@ -167,7 +167,13 @@ SOLVERS = {
         rgeo.solvers.ConjugateGradient(),
         rgeo.solvers.LBFGS(),
         rgeo.solvers.TrustRegion(),
+        rgeo.solvers.CMAES(),
+        rgeo.solvers.ProximalGradient({"sphere": 0.1, "stiefel": 0.1, "euclidean": 0.1}),
     )
+} | {
+    "constrained": lambda f, *rest: rgeo.minimize(f, *rest, inequality=lambda x: 1 - f(x)),
+    "least_squares": functools.partial(rgeo.least_squares, matrix_free=False),
+    "matrix_free": functools.partial(rgeo.least_squares, matrix_free=True),
 }
 
 

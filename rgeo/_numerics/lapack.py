@@ -122,11 +122,6 @@ def _by_lu(usual: Callable[..., Any], on_tpu: Callable[..., Any], *matrices: Arr
     return lax.platform_dependent(*matrices, tpu=on_tpu, default=usual)
 
 
-@_in_pieces(1)
-def slogdet(a: Array) -> tuple[Array, Array]:
-    return tuple(jnp.linalg.slogdet(a))
-
-
 @_in_pieces(4)
 def qr(a: Array) -> tuple[Array, Array]:
     return tuple(jnp.linalg.qr(a))  # type: ignore[return-value]

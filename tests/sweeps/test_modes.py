@@ -4,6 +4,7 @@ Most faults of a mode show while tracing, so most cases are traced and not compi
 """
 
 import contextlib
+import functools
 import gc
 
 import jax
@@ -23,6 +24,7 @@ from tests.cases import (
     MANIFOLDS,
     OPTIMIZERS,
     SAMPLERS,
+    SOLVERS,
     each,
     normal,
     stepper,
@@ -63,9 +65,16 @@ def solve(method):
     return lambda params, number: rgeo.minimize(loss, params, TREE, method, 3, number).x
 
 
+def solve_fully(solver):
+    return lambda params, number: solver(lambda x: number * loss(x), params, TREE, max_steps=3).x
+
+
+TUNED = rgeo.mcmc.hmc, rgeo.mcmc.nuts
+
+
 def draw(make):
     def run(params, number):
-        kernel, tune = make(lambda x: -loss(x), TREE, number), make is rgeo.mcmc.hmc
+        kernel, tune = make(lambda x: -loss(x), TREE, number), make in TUNED
         return rgeo.mcmc.sample(jax.random.key(0), kernel, params, 2, 2, tune=tune).state.position
 
     return run
@@ -82,11 +91,15 @@ LINKS = {
 JOBS = {name: optimize(make) for name, make in (EVERY_OPTIMIZER | LINKS).items()}
 JOBS |= {"line-search": optimize(lambda _, m: rgeo.lbfgs(m), value_fn=loss), "rowwise": sparse}
 JOBS |= {method: solve(method) for method in METHODS}
+WITH_VERDICTS = ("LBFGS", "CMAES", "constrained", "least_squares", "matrix_free")
+JOBS |= {name: solve_fully(SOLVERS[name]) for name in WITH_VERDICTS}
+SPARSE = rgeo.solvers.ProximalGradient({"free": 0.1})
+JOBS |= {"l1": solve_fully(functools.partial(rgeo.minimize, method=SPARSE))}
 JOBS |= {name: draw(make) for name, make in SAMPLERS.items()}
 # By default every piece of machinery runs in some mode, and so does every pairing that is hard.
 STRICT = ("adamw", "centred-rmsprop", "lift", "dog", "landing", "fixed-norm", "clip", "window")
-STRICT += ("lbfgs", "trust_region", "hmc")
-PER_DEVICE = ("adamw", "muon", "average", "stabilize", "rowwise", "lbfgs", "hmc")
+STRICT += ("LBFGS", "trust_region", "least_squares", "hmc")
+PER_DEVICE = ("adamw", "muon", "average", "stabilize", "rowwise", "LBFGS", "hmc")
 SPLIT = {
     "rows": ("adamw", "muon", "additive", "rowwise", "sghmc"),
     "columns": ("global-clip", "dog", "lbfgs"),
