@@ -79,8 +79,8 @@ class Factorized(Method):
 
         # The part of the residuals that a step could remove, beside the rounding of both.
         reducible, rounding = length(target, (0,))[0], epsilon * length(columns * far, (0,))[0]
-        full_rank = jnp.all(jnp.abs(jnp.diagonal(factor)) > 16 * epsilon * columns)
-        solved = full_rank & (reducible <= rounding + epsilon ** (2 / 3) * size)
+        margins = jnp.abs(jnp.diagonal(factor)) - 16 * epsilon * columns
+        solved = jnp.all(margins > 0) & (reducible <= rounding + epsilon ** (2 / 3) * size)
 
         # A gain too small for the values to show is taken on trust while the slope still falls.
         gain, blur = start.value - end.value, rounding * size + 16 * epsilon * start.value
@@ -90,10 +90,13 @@ class Factorized(Method):
         quality = jnp.where(trusted, jnp.where(held_back | nearer, 1, 0.1), gain / foretold)
         taken = end.finite & (quality > 1e-4)
         eased = jnp.maximum(0.1, 1 - (2 * quality - 1) ** 3)
-        damping = jnp.maximum(memory.damping * jnp.where(taken, eased, memory.growth), epsilon**4)
+        # Undamped, redundant parameters would follow the rounding of their columns out of range.
+        redundant = jnp.any(margins < 0)
+        damping = memory.damping * jnp.where(taken, eased, memory.growth)
+        damping = jnp.maximum(damping, jnp.where(redundant, epsilon ** (2 / 3), epsilon**4))
         kept = _Damping(damping, jnp.where(taken, 2, 2 * memory.growth), scales, reducible)
         opens_up = held_back & (memory.growth == 2) & (damping < memory.damping / 2)
-        closes_in = opens_up | (reducible < 0.9 * memory.left)
+        closes_in = (opens_up & ~redundant) | (reducible < 0.9 * memory.left)
         hopeful = jnp.where(taken, closes_in, foretold > 16 * epsilon * start.value)
         stuck = ~(damping < epsilon**-2)
         return Move(select(taken, end, start), kept, stuck, 3, 0, hopeful, solved)

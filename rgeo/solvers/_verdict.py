@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._leaves.assignment import curved_name
 from rgeo._leaves.space import Arrays, Space, scale, select
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.loops import while_loop
@@ -80,6 +81,7 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
     noise_seen = jnp.maximum(noise, jitter)
     gradient = space.each("gradient", x, times(units, at.egrad))
     steepness, parts = space.norm(x, gradient), sizes(space, x, gradient)
+    is_curved = any(curved_name(leaf.manifold) for leaf in space.leaves.values())
     in_valley = steepness <= 4 * jnp.sqrt(noise_seen)
     resolved = everywhere([size <= most for size, most in zip(parts, blur, strict=True)])
 
@@ -127,11 +129,13 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
         end, lowest, trials = explore(objective, s.here, step, wanted, once, rise, drift)
 
         # A flat direction promises what its slope would gain over the parameters' own size.
-        straight = jnp.abs(fall) * objective.extent(y, unit) * safe_reciprocal(size)
+        span = objective.extent(y, unit) * safe_reciprocal(size)
         promise = jnp.where(first & ~_is_short(space, x, step), foretold, 0)
-        # One that bends down sharply and yet shows no gain is no valley, but the tip of a cone.
-        at_tip = in_valley & (solution.curvature < -1 / 64)
-        promise = jnp.where(wanted & (s.stage == _FLAT) & ~at_tip, straight, promise)
+        # At a corner of a polytope the metric has a tip, round which the slope turns within a tiny
+        # part of that size. A direction that bends down there, and shows no gain, is no valley.
+        sharp = -solution.curvature > 64 * jnp.maximum(steepness / span, space.epsilon)
+        at_tip = is_curved & in_valley & sharp
+        promise = jnp.where(wanted & (s.stage == _FLAT) & ~at_tip, jnp.abs(fall) * span, promise)
         newton_end = select(first, end, s.newton_end)
         gained = lowest.value < at.value - jnp.where(leap >= 0, noise_seen, noise)
         polished = may_polish & ~resolved & ~gained & (s.stage == _FLAT)

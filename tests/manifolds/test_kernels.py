@@ -4,11 +4,14 @@ import jax
 import numpy as np
 
 import rgeo
-from rgeo.manifolds._forms import FORMS
+from rgeo.manifolds import _forms
 from rgeo.manifolds._operations import OPERATIONS
 from rgeo.manifolds._packed import Packed
 from tests.cases import MANIFOLDS, OWN_STEPS, VARIANTS, each
 from tests.operations import arguments, call
+
+# The kernels of a whole step are held to their formulas in test_shortcuts.py.
+FORMS = {key: f for key, f in _forms.FORMS.items() if key[0] not in ("accumulate", "follow")}
 
 
 def geometry(case):

@@ -32,6 +32,8 @@ def on_exact(m, name, args):
     """What `Exact(m)` should give, from `m`."""
     if name == "additive_step":
         return m.exp(*args[:2]) - args[0]
+    if name == "transport_along":
+        return m.parallel_transport(args[0], *args[2:])
     if name == "decay_update":
         return args[1] * m.log(args[0], m.origin(args[0].shape))
     return call(m, EXACT.get(name, name), args)
