@@ -105,6 +105,9 @@ class Gyrospace(Manifold):
         Returns:
             Points, of shape `(..., d)`.
 
+        Raises:
+            ValueError: If `u` is not shaped like points.
+
         Examples:
             >>> point = rgeo.PoincareBall().exp_origin((1, 0))
             >>> print(jax.device_get(point).round(2))
@@ -120,6 +123,9 @@ class Gyrospace(Manifold):
 
         Returns:
             Tangent vectors at the origin, of shape `(..., d)`.
+
+        Raises:
+            ValueError: If `x` cannot hold points.
 
         Examples:
             >>> u = rgeo.PoincareBall().log_origin((0.5, 0))
@@ -137,6 +143,9 @@ class Gyrospace(Manifold):
         Returns:
             One number for each point, of shape `(...)`.
 
+        Raises:
+            ValueError: If `x` cannot hold points.
+
         Examples:
             >>> round(float(rgeo.PoincareBall().dist_origin((0.5, 0))), 3)
             1.099
@@ -152,6 +161,9 @@ class Gyrospace(Manifold):
 
         Returns:
             Points, of shape `(..., d)`.
+
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
 
         Examples:
             >>> point = rgeo.PoincareBall().mobius_add((0.5, 0), (0.5, 0))
@@ -174,6 +186,9 @@ class Gyrospace(Manifold):
         Returns:
             `z` turned about the origin, of shape `(..., d)`.
 
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
+
         Examples:
             >>> point = rgeo.PoincareBall().gyration((0.5, 0), (0, 0.5), (0.17, 0))
             >>> print(jax.device_get(point).round(2))
@@ -193,6 +208,9 @@ class Gyrospace(Manifold):
 
         Returns:
             Points, of shape `(..., d)`.
+
+        Raises:
+            ValueError: If `x` cannot hold points.
 
         Examples:
             >>> point = rgeo.PoincareBall().mobius_scale((0.5, 0), 2)
@@ -215,7 +233,7 @@ class Gyrospace(Manifold):
             matrix: An array of shape `(..., m, n)`.
 
         Returns:
-            Points of dimension m.
+            Points of dimension m, of shape `(..., m)`, or `(..., m + 1)` on `Lorentz`.
 
         Raises:
             ValueError: If the matrix does not have n columns.
@@ -249,11 +267,15 @@ class Gyrospace(Manifold):
 
         Args:
             x: Points, of shape `(..., d)`.
-            point: A point on each hyperplane.
-            normal: A tangent vector at `point`, at right angles to the hyperplane, of any length.
+            point: A point on each hyperplane, of shape `(..., d)`.
+            normal: A tangent vector at `point`, shaped like it, at right angles to the hyperplane.
+                Its length does not matter.
 
         Returns:
             One number for each point, of shape `(...)`.
+
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
 
         Examples:
             >>> round(float(rgeo.PoincareBall().hyperplane_dist((-0.5, 0), (0, 0), (1, 0))), 3)
@@ -284,6 +306,9 @@ class Gyrospace(Manifold):
 
         Returns:
             Angles from 0 to π, of shape `(...)`.
+
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
 
         Examples:
             >>> angles = rgeo.PoincareBall().cone_angle((0.5, 0), [(0.9, 0), (0.1, 0)])
@@ -324,7 +349,9 @@ class Gyrospace(Manifold):
             [1.57 0.15]
 
         References:
-            As for `cone_angle`. Both papers call `k` K.
+            Ganea, Bécigneul and Hofmann, "Hyperbolic Entailment Cones for Learning Hierarchical
+            Embeddings" (2018). Desai and others, "Hyperbolic Image-Text Representations" (2023).
+            Both papers call `k` K.
         """
         x = as_inexact(x)
         require("k", k, lambda k: (k > 0) & (k.size == 1), "one finite number above 0")
@@ -408,7 +435,7 @@ class Gyrospace(Manifold):
         """The inverse of `to_model`.
 
         Args:
-            x: Coordinates in that model, along the last axis.
+            x: Coordinates in that model, of shape `(..., n)`, or `(..., n + 1)` for "lorentz".
             model: "ball" (Poincaré), "lorentz" or "klein".
 
         Returns:

@@ -136,13 +136,17 @@ class Manifold(Value):
 
     @missing()
     def project(self, x: Array) -> Array:
-        """The point of the manifold nearest to the array `x`.
+        """Moves the array `x` onto the manifold: to the nearest point, or as its class describes.
 
         Args:
             x: Any array of shape `(..., *point)`.
 
         Returns:
             Points, of shape `(..., *point)`.
+
+        Raises:
+            ValueError: If `x` cannot hold points.
+            NotImplementedError: If a subclass does not define it.
 
         Examples:
             >>> print(jax.device_get(rgeo.Sphere().project((3, 4))).round(2))
@@ -162,6 +166,9 @@ class Manifold(Value):
         Returns:
             One number for each point, of shape `(...)`.
 
+        Raises:
+            ValueError: If `x` cannot hold points.
+
         Examples:
             >>> float(rgeo.Sphere().residual((1, 0)))
             0.0
@@ -171,7 +178,7 @@ class Manifold(Value):
         return as_residual(x, length(x - nearest, axes) / jnp.where(size > 0, size, 1), axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        """Random points, which are uniform on a compact manifold.
+        """Random points, which are uniform on a compact manifold without an edge.
 
         In the hyperbolic and stereographic models they are about 1 from the origin, or one radius
         of curvature if that is less.
@@ -229,6 +236,10 @@ class Manifold(Value):
         Returns:
             Tangent vectors at `x`, of shape `(..., *point)`.
 
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
+            NotImplementedError: If a subclass does not define it.
+
         Examples:
             >>> rgeo.Sphere().project_tangent((1, 0), (2, 3))
             Array([0., 3.], dtype=float32)
@@ -246,6 +257,7 @@ class Manifold(Value):
             Tangent vectors at `x`, of shape `(..., *point)`.
 
         Raises:
+            ValueError: If `x` cannot hold points.
             NotImplementedError: If a subclass defines `inner` but not `from_frame`.
 
         Examples:
@@ -262,10 +274,13 @@ class Manifold(Value):
         Args:
             x: Points, of shape `(..., *point)`.
             u: Tangent vectors at `x`, shaped like points.
-            v: More tangent vectors at `x`.
+            v: More tangent vectors at `x`, shaped like points.
 
         Returns:
             One number for each point, of shape `(...)`.
+
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
 
         Examples:
             >>> float(rgeo.PoincareBall().inner((0, 0), (1, 0), (1, 0)))
@@ -282,6 +297,9 @@ class Manifold(Value):
 
         Returns:
             One number for each point, of shape `(...)`.
+
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
 
         Examples:
             >>> float(rgeo.PoincareBall().norm((0, 0), (3, 4)))
@@ -302,6 +320,7 @@ class Manifold(Value):
             Tangent vectors at `x`, of shape `(..., *point)`.
 
         Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
             NotImplementedError: If a subclass defines `inner` but not this.
 
         Examples:
@@ -324,6 +343,9 @@ class Manifold(Value):
 
         Returns:
             Tangent vectors at `x`, of shape `(..., *point)`.
+
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
 
         Examples:
             >>> rgeo.PoincareBall().hessian((0, 0), (0, 0), (4, 8), (1, 0))
@@ -359,6 +381,9 @@ class Manifold(Value):
         Returns:
             Points, of shape `(..., *point)`.
 
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
+
         Examples:
             >>> print(jax.device_get(rgeo.Sphere().retract((1, 0), (0, 0.75))).round(2))
             [0.8 0.6]
@@ -377,6 +402,9 @@ class Manifold(Value):
 
         Returns:
             Tangent vectors at `y`, of shape `(..., *point)`.
+
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
 
         Examples:
             >>> rgeo.PoincareBall().transport((0, 0), (0.5, 0), (0, 4))
@@ -398,6 +426,7 @@ class Manifold(Value):
             Points, of shape `(..., *point)`.
 
         Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
             NotImplementedError: If the manifold has no formula for it.
 
         Examples:
@@ -418,6 +447,7 @@ class Manifold(Value):
             Tangent vectors at `x`, of shape `(..., *point)`.
 
         Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
             NotImplementedError: If the manifold has no formula for it.
 
         Examples:
@@ -439,6 +469,7 @@ class Manifold(Value):
             Tangent vectors at `y`, of shape `(..., *point)`.
 
         Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
             NotImplementedError: If the manifold has no formula for it.
 
         Examples:
@@ -458,6 +489,7 @@ class Manifold(Value):
             The end points and the tangent vectors there, both of shape `(..., *point)`.
 
         Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
             NotImplementedError: If the manifold has no `exp`.
 
         Examples:
@@ -478,6 +510,7 @@ class Manifold(Value):
             One number for each point, of shape `(...)`.
 
         Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
             NotImplementedError: If the manifold has no formula for it.
 
         Examples:
@@ -499,6 +532,7 @@ class Manifold(Value):
             One number for each point, of shape `(...)`.
 
         Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
             NotImplementedError: If the manifold has no formula for it.
 
         Examples:
@@ -515,7 +549,7 @@ class Manifold(Value):
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """Weight decay: the update that moves `x` this fraction of the way to the origin.
 
-        It is 0 on a compact manifold.
+        It is 0 on a compact manifold without an edge.
 
         Args:
             x: Points, of shape `(..., *point)`.
@@ -525,6 +559,7 @@ class Manifold(Value):
             Tangent vectors for `retract`, shaped like `x`.
 
         Raises:
+            ValueError: If `x` cannot hold points.
             NotImplementedError: If a subclass has neither its own, nor `log` and `origin`.
 
         Examples:
@@ -547,6 +582,9 @@ class Manifold(Value):
         Returns:
             Coordinates, which on the built-in manifolds are shaped like points.
 
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
+
         Examples:
             >>> rgeo.PoincareBall().to_frame((0, 0), (1, 2))
             Array([2., 4.], dtype=float32)
@@ -558,10 +596,13 @@ class Manifold(Value):
 
         Args:
             x: Points, of shape `(..., *point)`.
-            coordinates: What `to_frame` or `carry` gave at `x`.
+            coordinates: What `to_frame` or `carry` gave at `x`, in the shape that they gave.
 
         Returns:
             Tangent vectors at `x`, of shape `(..., *point)`.
+
+        Raises:
+            ValueError: If `x` cannot hold points.
 
         Examples:
             >>> rgeo.PoincareBall().from_frame((0, 0), (2, 4))
@@ -574,10 +615,13 @@ class Manifold(Value):
 
         Args:
             x: Points, of shape `(..., *point)`.
-            coordinates: What `to_frame` gave at any point.
+            coordinates: What `to_frame` gave at any point, in the shape that it gave.
 
         Returns:
             Coordinates of the same shape.
+
+        Raises:
+            ValueError: If `x` cannot hold points.
 
         Examples:
             >>> rgeo.Sphere().carry((1, 0), (2, 3))

@@ -22,13 +22,17 @@ from rgeo.manifolds.simplex import fisher_hessian, make_positive
 class Birkhoff(SquareDomain):
     """Positive square matrices whose rows and columns sum to 1, under the Fisher metric.
 
-    `exp`, `log`, `dist` and `parallel_transport` have no closed form. Douik and Hassibi,
-    "Manifold Optimization Over the Set of Doubly Stochastic Matrices" (2019).
+    A point has shape (..., n, n). `exp`, `log`, `dist` and `parallel_transport` have no closed
+    form.
 
     Examples:
         >>> x = rgeo.Birkhoff().project(jnp.array([[4.0, 1.0], [1.0, 4.0]]))
         >>> round(float(x[0, 0]), 6)
         0.8
+
+    References:
+        Douik and Hassibi, "Manifold Optimization Over the Set of Doubly Stochastic Matrices"
+        (2019).
     """
 
     def project(self, x: Array) -> Array:

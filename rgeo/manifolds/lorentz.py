@@ -26,17 +26,25 @@ from rgeo.manifolds.base import Shape, as_residual, limit_length
 class Lorentz(Gyrospace):
     """Vectors (t, s), time first, with t > 0 and |s|² - t² = -1/c.
 
-    `retract` follows the geodesic, for a length of asinh(√c|u|)/√c. `transport` goes by way
-    of the origin and keeps lengths. `project` keeps `s` and recomputes `t`.
+    A point of n-dimensional hyperbolic space has shape (..., n + 1). `retract` follows the
+    geodesic, for a length of asinh(√c|u|)/√c. `transport` goes by way of the origin and keeps
+    lengths. `project` keeps `s` and recomputes `t`.
 
     Args:
         c: The curvature is -c, with c > 0.
+
+    Raises:
+        ValueError: If `c` is not a finite number above 0.
 
     Examples:
         >>> lorentz = rgeo.Lorentz()
         >>> x = lorentz.exp_origin((0, 12, 0))
         >>> float(lorentz.dist(x, x)), round(float(lorentz.dist_origin(x)), 4)
         (0.0, 12.0)
+
+    References:
+        Nickel and Kiela, "Learning Continuous Hierarchies in the Lorentz Model of Hyperbolic
+        Geometry" (2018).
     """
 
     c: ArrayLike = 1.0

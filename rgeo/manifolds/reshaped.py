@@ -21,7 +21,8 @@ class Reshaped(Packed):
         shape: The shape in which it sees one point. One size may be -1, as in `reshape`.
 
     Raises:
-        ValueError: If `shape` is not made of positive integers and at most one -1.
+        ValueError: If `manifold` is not a manifold, or `shape` is not made of positive integers and
+            at most one -1.
 
     Examples:
         >>> filters = rgeo.Reshaped(rgeo.Stiefel(), (-1, 8))

@@ -22,7 +22,7 @@ class Scaled(Wrapper):
         scale: One number above 0, which may be learned.
 
     Raises:
-        ValueError: If `scale` is not a finite number above 0.
+        ValueError: If `manifold` is not a manifold, or `scale` is not a finite number above 0.
 
     Examples:
         >>> float(rgeo.Scaled(rgeo.Euclidean(ndim=1), 2.0).dist((0, 0), (3, 4)))

@@ -135,6 +135,10 @@ class SiegelUpperHalf(Siegel):
     Examples:
         >>> round(float(rgeo.SiegelUpperHalf().dist([[1j]], [[jnp.e * 1j]])), 5)
         1.0
+
+    References:
+        López, Pozzetti, Trettel, Strube and Wienhard, "Symmetric Spaces for Graph Embeddings: A
+        Finsler-Riemannian Approach" (2021).
     """
 
     def project(self, x: Array) -> Array:
@@ -164,6 +168,10 @@ class SiegelDisk(Siegel):
     Examples:
         >>> round(float(rgeo.SiegelDisk().dist([[0j]], [[0.5j]])), 4)
         1.0986
+
+    References:
+        López, Pozzetti, Trettel, Strube and Wienhard, "Symmetric Spaces for Graph Embeddings: A
+        Finsler-Riemannian Approach" (2021).
     """
 
     def project(self, x: Array) -> Array:

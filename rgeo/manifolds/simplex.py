@@ -20,12 +20,15 @@ from rgeo.manifolds.sphere import Sphere
 class Simplex(Pullback):
     """Positive vectors that sum to 1, under the Fisher metric Σ u v / x.
 
-    The map x → 2√x makes it part of a sphere of radius 2. A step that reaches the edge
-    bounces off it.
+    A point has shape (..., n). The map x → 2√x makes it part of a sphere of radius 2. A step that
+    reaches the edge bounces off it.
 
     Examples:
         >>> rgeo.Simplex().project((1, 3))
         Array([0.25, 0.75], dtype=float32)
+
+    References:
+        Åström, Petra, Schmitzer and Schnörr, "Image Labeling by Assignment" (2017).
     """
 
     @property

@@ -30,6 +30,10 @@ class SpecialEuclidean(Packed):
         >>> motions = rgeo.SpecialEuclidean()
         >>> float(motions.dist(jnp.eye(3), motions.pack(jnp.eye(2), jnp.array([3.0, 4.0]))))
         5.0
+
+    References:
+        Park, "Distance Metrics on the Rigid-Body Motions with Applications to Mechanism Design"
+        (1995).
     """
 
     def pack(self, rotation: ArrayLike, translation: ArrayLike) -> Array:

@@ -30,6 +30,9 @@ class SpecialOrthogonal(Orthonormal):
     Examples:
         >>> round(float(rgeo.SpecialOrthogonal().dist(jnp.eye(2), -jnp.eye(2))) / 2**0.5, 5)
         3.14159
+
+    References:
+        Moakher, "Means and Averaging in the Group of Rotations" (2002).
     """
 
     allows_complex: ClassVar[bool] = False

@@ -28,7 +28,7 @@ from rgeo.manifolds.base import Manifold, Shape, as_residual
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sphere(Manifold):
-    """Vectors of a fixed length.
+    """Vectors of a fixed length, of shape (..., d) unless `axis` says otherwise.
 
     `retract` steps and normalises, and `transport` projects.
 
@@ -38,10 +38,17 @@ class Sphere(Manifold):
         subspace: An n by k matrix. Points are kept in the span of its columns, which must
             be independent.
 
+    Raises:
+        ValueError: If `radius` is not a finite number above 0, the axes are not distinct integers,
+            or `subspace` has dependent columns or comes with several axes.
+
     Examples:
         >>> sphere = rgeo.Sphere()
         >>> round(float(sphere.dist((1, 0), (0, 1))), 4)
         1.5708
+
+    References:
+        Boumal, "An Introduction to Optimization on Smooth Manifolds" (2023).
     """
 
     axis: int | tuple[int, ...] = -1

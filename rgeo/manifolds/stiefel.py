@@ -80,6 +80,9 @@ class Stiefel(Orthonormal):
             Tangent vectors at `x`, of shape `(..., n, p)`. One is NaN if its iteration does not
             converge, as between square matrices whose determinants differ in sign.
 
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
+
         Examples:
             >>> x, y = jnp.eye(3)[:, :2], jnp.eye(3)[:, ::2]  # A quarter turn of one column.
             >>> round(float(rgeo.Stiefel().log(x, y)[2, 1]), 4)

@@ -33,7 +33,7 @@ class Transposed(Wrapper):
             end, they stay right when layers are stacked in front, and let arguments broadcast.
 
     Raises:
-        ValueError: If `axes` are not distinct integers.
+        ValueError: If `manifold` is not a manifold, or `axes` are not distinct integers.
 
     Examples:
         >>> columns = rgeo.Transposed(rgeo.PoincareBall(), -2)

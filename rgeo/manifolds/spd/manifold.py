@@ -36,7 +36,12 @@ class SPD(Wrapper):
         >>> rgeo.check(jnp.array([[2, 1j], [-1j, 2]]), rgeo.SPD())
 
     References:
-        Bhatia, "Positive Definite Matrices" (2007).
+        Bhatia, "Positive Definite Matrices" (2007). For the metrics after the first, in order:
+        Arsigny, Fillard, Pennec and Ayache, "Geometric Means in a Novel Vector Space Structure on
+        Symmetric Positive-Definite Matrices" (2007). Lin, "Riemannian Geometry of SPD Matrices via
+        Cholesky Decomposition" (2019). Bhatia, Jain and Lim, "On the Bures-Wasserstein distance
+        between positive definite matrices" (2019). Sra, "Positive definite matrices and the
+        S-divergence" (2016).
     """
 
     metric: str = "affine"
