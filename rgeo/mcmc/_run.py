@@ -65,6 +65,15 @@ class Run(NamedTuple):
         Returns:
             The groups `posterior` and `sample_stats`. A variable's name is its path, with dots; a
             lone array is x.
+
+        Raises:
+            ImportError: If ArviZ is not installed.
+
+        Examples:
+            >>> kernel = rgeo.mcmc.sgld(lambda p: -p["w"] ** 2, {})
+            >>> run = rgeo.mcmc.sample(jax.random.key(0), kernel, {"w": 0.0}, 10)
+            >>> run.to_arviz().posterior["w"].shape  # Chains and samples.
+            (1, 10)
         """
         import arviz
 

@@ -74,6 +74,10 @@ class CMAES(Method):
             find their way better among many local minima.
         key: A JAX random key. The same key gives the same run; the default is `jax.random.key(0)`.
 
+    Raises:
+        ValueError: If `population` is not an integer of 4 or more, or `key` is not a key; when
+            solving, if there is a `gtol` or a preconditioner.
+
     Examples:
         >>> method = rgeo.solvers.CMAES(key=jax.random.key(1))
         >>> start = jnp.array([1.0, 0.0])

@@ -46,6 +46,9 @@ class Nesterov(Method):
     Args:
         restart: Whether k goes back to 1 when the gradient opposes the last move.
 
+    Raises:
+        ValueError: When solving, if there is a preconditioner.
+
     Examples:
         >>> method, start = rgeo.solvers.Nesterov(), jnp.array([1.0, 0.0])
         >>> fit = rgeo.minimize(lambda x: x[1], start, rgeo.Sphere(), method, gtol=1e-4)

@@ -25,6 +25,11 @@ class CurvaturePairs(NamedTuple):
         y: The changes, at unit length.
         ratio: ‖s‖ / ‖y‖.
         cosine: The cosine of their angle when they were stored; 0 in an empty place.
+
+    Examples:
+        >>> state = rgeo.lbfgs(rgeo.Sphere(), memory_size=3).init(jnp.array([1.0, 0.0]))
+        >>> state.memory.past.cosine.tolist()
+        [0.0, 0.0, 0.0]
     """
 
     s: Arrays

@@ -22,7 +22,29 @@ _POLISHING_STEPS = 3
 
 
 class SolverState(NamedTuple):
-    """Where a `Solver` is. Read it with `running` and `Solver.result`."""
+    """Where a `Solver` is. Read it with `running` and `Solver.result`.
+
+    A solver with constraints has a state of another class, which is read in the same two ways.
+
+    Attributes:
+        point: The current point, with its value and gradient.
+        best: Likewise, the lowest finite point so far.
+        memory: What the method keeps of earlier steps.
+        tolerance: The gradient norm that counts as converged: `gtol`, or else 0.
+        quiet_steps: The count of steps without a visible gain, which decides when the point is
+            tested for a minimum.
+        first_value: The value at the start.
+        steps: How many steps were made, rejected ones included.
+        evals: How many times the function and its gradient were evaluated.
+        hessian_evals: How many Hessian-vector products were taken.
+        status: A `Status`, as an integer array.
+        history: A `History` if one was asked for, else `None`.
+
+    Examples:
+        >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, {}, "gd", gtol=1e-4)
+        >>> int(solver.init().steps)
+        0
+    """
 
     point: Point
     best: Point
@@ -38,7 +60,16 @@ class SolverState(NamedTuple):
 
     @property
     def running(self) -> Array:
-        """Whether there are steps left to take."""
+        """Whether there are steps left to take.
+
+        Returns:
+            A boolean array of shape `()`.
+
+        Examples:
+            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, {}, "gd", gtol=1e-4)
+            >>> bool(solver.init().running)
+            True
+        """
         return self.status == int(Status.RUNNING)
 
 

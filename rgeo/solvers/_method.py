@@ -68,6 +68,11 @@ class DescentMemory(NamedTuple):
     Attributes:
         rate: The last step's length per unit of slope lost, or 0 where nothing is known.
         past: `CurvaturePairs` for L-BFGS, a list of tangent vectors for CG, else `None`.
+
+    Examples:
+        >>> memory = rgeo.gd(rgeo.Sphere()).init(jnp.array([1.0, 0.0])).memory
+        >>> float(memory.rate), memory.past
+        (0.0, None)
     """
 
     rate: Array

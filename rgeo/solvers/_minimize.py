@@ -34,7 +34,27 @@ _METHODS = {
 
 
 class Solver:
-    """`rgeo.minimize`, one step at a time. It takes the same arguments.
+    """`rgeo.minimize`, one step at a time. It takes the same arguments, described in full there.
+
+    Args:
+        fun: Gives one real number from `(x, *args)`.
+        x0: The start: any pytree, on its manifolds.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+        method: A method's name, or one of the methods in `rgeo.solvers`.
+        max_steps: The step limit.
+        gtol: The Riemannian gradient norm that counts as converged, or `None`.
+        step_size: A fixed multiple of each direction to step by, or `None` for a line search.
+        args: Further arguments for `fun`, `grad`, `equality` and `inequality`.
+        grad: Gives the Euclidean gradient from `(x, *args)`.
+        has_aux: Whether `fun` returns a pair of its value and anything else.
+        history: Whether to record the value and the gradient norm after every step.
+        progress: Prints a line to stderr every so many steps; `True` means 10.
+        preconditioner: `f(x, u)` gives about the inverse of the Hessian on `u`.
+        equality: Gives, from `(x, *args)`, real arrays whose every entry must be 0.
+        inequality: Likewise, arrays whose every entry must be 0 or less.
+
+    Raises:
+        ValueError: If `x0` is off its manifolds, or a setting is invalid.
 
     Examples:
         >>> solver = rgeo.solvers.Solver(lambda x: x[1], jnp.array([1.0, 0.0]), rgeo.Sphere())
@@ -82,15 +102,49 @@ class Solver:
         self._step = jax.jit(loop.step)
 
     def init(self) -> SolverState:
-        """The state at `x0`."""
+        """The state at `x0`.
+
+        Returns:
+            A state for `step` and `result`, with the function and its gradient evaluated once.
+
+        Examples:
+            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, {}, "gd", gtol=1e-4)
+            >>> float(solver.result(solver.init()).value)
+            9.0
+        """
         return self._start()
 
     def step(self, state: SolverState) -> SolverState:
-        """The state after one more step. A state that has stopped stays as it is."""
+        """The state after one more step. A state that has stopped stays as it is.
+
+        Args:
+            state: What `init` or `step` gave.
+
+        Returns:
+            A state with the same structure, shapes and dtypes, so a compiled loop can carry it.
+
+        Examples:
+            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, {}, "gd", gtol=1e-4)
+            >>> int(solver.result(solver.step(solver.init())).steps)
+            1
+        """
         return self._step(state)
 
     def result(self, state: SolverState) -> Result:
-        """The current point; after a failure, the best one."""
+        """The current point; after a failure, the best one.
+
+        Args:
+            state: What `init` or `step` gave.
+
+        Returns:
+            A `Result`, whose `x` is a tree like `x0`. Its status is `RUNNING` until the solve
+            stops.
+
+        Examples:
+            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, {}, "gd", gtol=1e-4)
+            >>> solver.result(solver.init()).message
+            'still running'
+        """
         result = self._loop.result(state)
         return dataclasses.replace(result, x=self._space.stored(result.x))
 

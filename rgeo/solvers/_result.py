@@ -13,7 +13,25 @@ from rgeo._leaves.paths import PyTree
 
 
 class Status(enum.IntEnum):
-    """Why a solve stopped. `Result.status` is an integer array that compares with these."""
+    """Why a solve stopped. `Result.status` is an integer array that compares with these.
+
+    Attributes:
+        CONVERGED: It found a minimum, to `gtol` or to the precision of the dtype.
+        STEP_LIMIT: It used up `max_steps`.
+        LINE_SEARCH_FAILED: No step gains what the gradient promises, as at a kink or with a wrong
+            gradient.
+        NOT_FINITE: The value or the gradient is NaN or infinite.
+        OFF_MANIFOLD: A traced start is off its manifold. A concrete one raises an error instead.
+        RUNNING: A `Solver` has steps left to take.
+        STALLED: Rounding hides the way along a valley, so the point may be no minimum.
+        UNBOUNDED: The value fell until the point ran out of range.
+        INFEASIBLE: No point nearby meets the constraints.
+
+    Examples:
+        >>> fit = rgeo.minimize(lambda x: (x - 3) ** 2, 0.0, {}, max_steps=0, gtol=1e-4)
+        >>> rgeo.solvers.Status(int(fit.status)).name
+        'STEP_LIMIT'
+    """
 
     CONVERGED = 0
     STEP_LIMIT = 1
@@ -52,7 +70,17 @@ _MESSAGES = {
 
 
 class History(NamedTuple):
-    """Entry i is from after i steps. There are `max_steps + 1`, with NaN past the last step."""
+    """Entry i is from after i steps. There are `max_steps + 1`, with NaN past the last step.
+
+    Attributes:
+        value: The function's values, of shape `(max_steps + 1,)`.
+        grad_norm: The Riemannian gradient's norms, of the same shape.
+
+    Examples:
+        >>> fit = rgeo.minimize(lambda x: (x - 3) ** 2, 0.0, {}, max_steps=20, history=True)
+        >>> fit.history.value.shape, float(fit.history.value[0])
+        ((21,), 9.0)
+    """
 
     value: Array
     grad_norm: Array
@@ -64,6 +92,11 @@ class Multipliers(NamedTuple):
     Attributes:
         equality: λ, shaped like what `equality` returns.
         inequality: μ, shaped like what `inequality` returns; 0 where a constraint is slack.
+
+    Examples:
+        >>> fit = rgeo.minimize(lambda x: x**2, 0.0, {}, inequality=lambda x: 1 - x)
+        >>> round(float(fit.multipliers.inequality), 2), fit.multipliers.equality
+        (2.0, None)
     """
 
     equality: Any
@@ -73,7 +106,9 @@ class Multipliers(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """What `rgeo.minimize` found. It is a pytree, and prints as a short report.
+    """What `rgeo.minimize` or `rgeo.least_squares` found.
+
+    It is a pytree, and prints as a short report.
 
     Attributes:
         x: The solution; after a failure, the lowest finite point that the solver stepped to.
@@ -87,6 +122,11 @@ class Result:
         history: A `History` if one was asked for, else `None`.
         violation: With constraints, the largest of |h(x)|, g(x) and 0; else `None`.
         multipliers: With constraints, their `Multipliers`; else `None`.
+
+    Examples:
+        >>> fit = rgeo.minimize(lambda x: (x - 3) ** 2, 0.0, {})
+        >>> round(float(fit.x), 4), round(float(fit.value), 4)
+        (3.0, 0.0)
     """
 
     x: PyTree
@@ -103,12 +143,29 @@ class Result:
 
     @property
     def success(self) -> Array:
-        """Whether it converged."""
+        """Whether it converged.
+
+        Returns:
+            A boolean array, of shape `()` for one solve and with the batch's shape under `vmap`.
+
+        Examples:
+            >>> bool(rgeo.minimize(lambda x: (x - 3) ** 2, 0.0, {}).success)
+            True
+        """
         return self.status == int(Status.CONVERGED)
 
     @property
     def message(self) -> str:
-        """The status in words; for a batch of solves, how many have each."""
+        """The status in words; for a batch of solves, how many have each.
+
+        Returns:
+            Text that says why it stopped and, after a failure, what to try. The status must not be
+            traced.
+
+        Examples:
+            >>> rgeo.minimize(lambda x: (x - 3) ** 2, 0.0, {}, max_steps=0, gtol=1e-4).message
+            'reached the step limit; raise max_steps or try another method'
+        """
         counts = collections.Counter(map(Status, np.ravel(self.status).tolist()))
         if not np.ndim(self.status):
             return _MESSAGES[next(iter(counts))]

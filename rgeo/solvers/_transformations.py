@@ -31,6 +31,11 @@ class LineSearchState(NamedTuple):
         evals: How many times the line searches have evaluated `value_fn`.
         failed: Whether the last search found no step, so that its update was zero.
         memory: What the method keeps of earlier steps.
+
+    Examples:
+        >>> state = rgeo.gd(rgeo.Sphere()).init(jnp.array([1.0, 0.0]))
+        >>> int(state.evals), bool(state.failed)
+        (0, False)
     """
 
     value: Array
@@ -65,6 +70,10 @@ def lbfgs(
         >>> updates, state = tx.update(grad, tx.init(x), x, value=value, grad=grad, value_fn=f)
         >>> bool(f(rgeo.apply_updates(x, updates, rgeo.Sphere())) < value)
         True
+
+    References:
+        Huang, Gallivan and Absil, "A Broyden Class of Quasi-Newton Methods for Riemannian
+        Optimization" (2015).
     """
     return _transformation(LBFGS(memory_size), manifolds, preconditioner)
 
@@ -93,6 +102,9 @@ def cg(
         >>> updates, state = tx.update(jax.grad(f)(x), tx.init(x), x, value_fn=f)
         >>> bool(f(rgeo.apply_updates(x, updates, rgeo.Sphere())) < f(x))
         True
+
+    References:
+        Sato, "Riemannian Conjugate Gradient Methods" (2022).
     """
     return _transformation(ConjugateGradient(beta), manifolds, preconditioner)
 
@@ -114,6 +126,10 @@ def gd(manifolds: Manifolds) -> Transformation:
         >>> updates, state = tx.update(jax.grad(f)(x), tx.init(x), x, value_fn=f)
         >>> bool(f(rgeo.apply_updates(x, updates, rgeo.Sphere())) < f(x))
         True
+
+    References:
+        Iannazzo and Porcelli, "The Riemannian Barzilai-Borwein Method with Nonmonotone Line Search
+        and the Matrix Geometric Mean Computation" (2018).
     """
     return _transformation(GradientDescent(), manifolds)
 

@@ -31,6 +31,9 @@ class TrustRegion(Method):
     Args:
         max_inner_steps: The most products in a step. The default is twice the parameters' number.
 
+    Raises:
+        ValueError: If `max_inner_steps` is not a positive integer.
+
     Examples:
         >>> method, start = rgeo.solvers.TrustRegion(max_inner_steps=5), jnp.array([1.0, 0.0])
         >>> round(float(rgeo.minimize(lambda x: x[1], start, rgeo.Sphere(), method).value), 4)
