@@ -39,12 +39,12 @@ def wrapped_normal_log_prob(
     Args:
         manifold: `Euclidean`, `Positive`, `Sphere`, `PoincareBall`, `Lorentz` or `Stereographic`,
             or a product or other wrapper of those.
-        mean: The points that are drawn around.
+        mean: The points that are drawn around, of shape `(..., *point)`.
         scale: The standard deviation along each direction: a number, or one for each point.
-        x: The points to evaluate it at. All three broadcast.
+        x: The points to evaluate it at, of shape `(..., *point)`. All three broadcast.
 
     Returns:
-        One number for each point, in float32 or wider.
+        One number for each point, of shape `(...)`, in float32 or wider.
 
     Raises:
         ValueError: If `scale` is not above 0.

@@ -23,7 +23,17 @@ Initializer = Callable[..., Array]
 
 
 def random(manifold: Manifold) -> Initializer:
-    """Draws from `manifold.random`, which is uniform on a compact manifold.
+    """Draws from `manifold.random`, which is uniform on spheres and orthonormal matrices.
+
+    Args:
+        manifold: Any manifold.
+
+    Returns:
+        A function of `(key, shape, dtype=None, out_sharding=None)` that gives points of that shape.
+
+    Raises:
+        ValueError: If `manifold` is not a manifold; from the function, if the shape and dtype
+            cannot hold its points.
 
     Examples:
         >>> init = rgeo.initializers.random(rgeo.Stiefel())
@@ -33,12 +43,46 @@ def random(manifold: Manifold) -> Initializer:
 
 
 def origin(manifold: Manifold) -> Initializer:
-    """Starts every point at `manifold.origin`: the identity, for a square matrix."""
+    """Starts every point at `manifold.origin`: the identity, for `Stiefel` and `SPD`.
+
+    Args:
+        manifold: A manifold that has `origin`.
+
+    Returns:
+        A function of `(key, shape, dtype=None, out_sharding=None)` that gives points of that shape.
+
+    Raises:
+        ValueError: If `manifold` is not a manifold; from the function, if the shape and dtype
+            cannot hold its points.
+        NotImplementedError: From the function, if the manifold has no `origin`.
+
+    Examples:
+        >>> rgeo.initializers.origin(rgeo.Lorentz())(jax.random.key(0), (3,))
+        Array([1., 0., 0.], dtype=float32)
+    """
     return _initializer(manifold, lambda key, shape, dtype: manifold.origin(shape, dtype))
 
 
 def near_origin(manifold: Manifold, scale: ArrayLike = 1e-3) -> Initializer:
-    """Steps from the origin by normal noise with this deviation, as embeddings usually start."""
+    """Steps from the origin by normal noise, as embeddings usually start.
+
+    Args:
+        manifold: A manifold that has `origin`.
+        scale: The noise's standard deviation along each direction, measured in the metric.
+
+    Returns:
+        A function of `(key, shape, dtype=None, out_sharding=None)` that gives points of that shape.
+
+    Raises:
+        ValueError: If `manifold` is not a manifold or `scale` is negative; from the function, if
+            the shape and dtype cannot hold its points.
+        NotImplementedError: From the function, if the manifold has no `origin`.
+
+    Examples:
+        >>> table = rgeo.initializers.near_origin(rgeo.PoincareBall())(jax.random.key(0), (5, 2))
+        >>> table.shape, bool(abs(table).max() < 0.01)
+        ((5, 2), True)
+    """
     require_non_negative(scale=scale)
 
     def draw(key: Array, shape: Shape, dtype: DTypeLike) -> Array:
@@ -52,6 +96,17 @@ def near_origin(manifold: Manifold, scale: ArrayLike = 1e-3) -> Initializer:
 
 def projected(manifold: Manifold, initializer: Initializer) -> Initializer:
     """Projects what another initialiser draws.
+
+    Args:
+        manifold: Any manifold.
+        initializer: A function of `(key, shape, dtype)`, such as those in `jax.nn.initializers`.
+
+    Returns:
+        A function of `(key, shape, dtype=None, out_sharding=None)` that gives points of that shape.
+
+    Raises:
+        ValueError: If `manifold` is not a manifold; from the function, if the shape cannot hold its
+            points.
 
     Examples:
         >>> init = rgeo.initializers.projected(rgeo.Sphere(), jax.nn.initializers.ones)

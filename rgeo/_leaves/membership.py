@@ -17,7 +17,18 @@ from rgeo.manifolds._shapes import axes_of, has_boundary
 
 
 def project(params: PyTree, manifolds: Manifolds) -> PyTree:
-    """Moves every leaf to the nearest point of its manifold.
+    """Moves every leaf onto its manifold, by that manifold's `project`.
+
+    Args:
+        params: A tree of arrays.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+
+    Returns:
+        A tree like `params`, with the same shapes and dtypes.
+
+    Raises:
+        ValueError: If a pattern matches no leaf, or a leaf's shape or dtype does not fit its
+            manifold.
 
     Examples:
         >>> rgeo.project({"w": jnp.array([0.0, 2.0])}, {"w": rgeo.Sphere()})
@@ -29,7 +40,24 @@ def project(params: PyTree, manifolds: Manifolds) -> PyTree:
 
 @mixing_dtypes()
 def residual(params: PyTree, manifolds: Manifolds) -> Array:
-    """The worst residual of any point in the tree, as a scalar. Works under `jit`."""
+    """How far the tree's worst point is off its manifold. It works under `jit`.
+
+    Args:
+        params: A tree of arrays.
+        manifolds: One manifold, or a dict from path patterns to manifolds.
+
+    Returns:
+        The largest `Manifold.residual` of any point, of shape `()`. It is infinite if a point is
+        not finite.
+
+    Raises:
+        ValueError: If a pattern matches no leaf, or a leaf's shape or dtype does not fit its
+            manifold.
+
+    Examples:
+        >>> float(rgeo.residual({"w": jnp.array([0.0, 2.0])}, {"w": rgeo.Sphere()}))
+        1.0
+    """
     worst = [_worst(leaf) for leaf in assign(params, manifolds).values()]
     return functools.reduce(jnp.maximum, worst, jnp.zeros((), jnp.float32))
 
@@ -45,6 +73,16 @@ def check(params: PyTree, manifolds: Manifolds, *, tolerance: ArrayLike | None =
         manifolds: One manifold, or a dict from path patterns to manifolds.
         tolerance: The largest residual allowed. The default is 1e-4 in float32, 1e-6 in
             float64 (so points made in float32 pass), and two roundings in half precision.
+
+    Raises:
+        ValueError: If a residual is above the tolerance, a leaf's shape or dtype does not fit its
+            manifold, a pattern matches no leaf, or `tolerance` is negative.
+
+    Examples:
+        >>> rgeo.check({"w": jnp.array([0.0, 1.0])}, {"w": rgeo.Sphere()})
+        >>> rgeo.check({"w": jnp.array([0.0, 2.0])}, {"w": rgeo.Sphere()})
+        Traceback (most recent call last):
+        ValueError: Leaf 'w' is off Sphere(...): its residual is 1, ...
     """
     if tolerance is not None:
         require_non_negative(tolerance=tolerance)

@@ -18,6 +18,13 @@ class ManifoldParameter:
     Attributes:
         value: An array, or a tree of them.
         manifold: The manifold of each of those arrays.
+
+    Raises:
+        ValueError: If `manifold` is not a manifold, or `value` is declared on another one already.
+
+    Examples:
+        >>> rgeo.split(rgeo.ManifoldParameter(jnp.eye(2), rgeo.Stiefel()))[1]
+        Stiefel(metric='euclidean')
     """
 
     value: Any
@@ -45,6 +52,16 @@ def split(tree: PyTree) -> tuple[PyTree, Manifolds]:
 
     A Flax NNX variable may declare its manifold as metadata instead, with `manifold=`. It stays
     the variable that it is.
+
+    Args:
+        tree: Any pytree. Leaves that declare no manifold are Euclidean.
+
+    Returns:
+        The tree with each `ManifoldParameter` replaced by its value, and a dict from paths to
+        manifolds. If `tree` is itself a `ManifoldParameter`, the second is its one manifold.
+
+    Raises:
+        ValueError: If a leaf with a manifold and one without have the same path.
 
     Examples:
         >>> tree = {"w": rgeo.ManifoldParameter(jnp.eye(2), rgeo.Stiefel()), "b": jnp.zeros(2)}

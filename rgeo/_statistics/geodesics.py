@@ -57,7 +57,7 @@ def wrapped_normal(
     Args:
         key: A random key.
         manifold: A manifold that has `exp`.
-        mean: The points to draw around.
+        mean: The points to draw around, of shape `(..., *point)`.
         scale: The standard deviation along each direction: a number, or one per point.
         shape: The whole result's shape, which `mean` is broadcast to.
 

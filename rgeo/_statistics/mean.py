@@ -30,12 +30,12 @@ def frechet_mean(
 
     Args:
         manifold: A manifold that has `exp` and `log`.
-        points: Sets of n points each, of shape `(..., n, *point_shape)`.
+        points: Sets of n points each, of shape `(..., n, *point)`.
         weights: Numbers that are 0 or more, of shape `(..., n)`. The default is equal.
         max_steps: A mean that has not settled after this many steps is NaN.
 
     Returns:
-        A point for each set, of shape `(..., *point_shape)`. It is NaN if a point with weight is
+        A point for each set, of shape `(..., *point)`. It is NaN if a point with weight is
         not finite, or if a `log` fails.
 
     Raises:

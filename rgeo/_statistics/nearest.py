@@ -29,8 +29,8 @@ def nearest(
 
     Args:
         manifold: A manifold that has `dist`.
-        queries: A set of n points along the last batch axis. Earlier batch axes broadcast.
-        points: A set of m points likewise.
+        queries: A set of n points, of shape `(..., n, *point)`. Earlier batch axes broadcast.
+        points: A set of m points, of shape `(..., m, *point)`.
         k: How many neighbours to find, from 1 to m. It must be known when tracing.
 
     Returns:

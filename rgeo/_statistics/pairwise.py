@@ -31,8 +31,8 @@ def pairwise_dist(
 
     Args:
         manifold: A manifold that has `dist`.
-        x: A set of n points along the last batch axis. Earlier batch axes broadcast.
-        y: A set of m points likewise. The default is `x`.
+        x: A set of n points, of shape `(..., n, *point)`. Earlier batch axes broadcast.
+        y: A set of m points, of shape `(..., m, *point)`. The default is `x`.
         squared: Whether to give squared distances, which are smooth at equal points.
         exact: With `False`, close pairs are not worked out again. Their distances may then be off
             by the root of a rounding, relative to the points' size, and more near an edge.

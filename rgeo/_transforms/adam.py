@@ -42,6 +42,11 @@ class ScaleByAdamState(NamedTuple):
         nu: The second moment: one number per point.
         nu_max: The largest bias-corrected `nu` so far with AMSGrad, else `None`.
         point: The previous point where the transport needs it, else `None`.
+
+    Examples:
+        >>> state = rgeo.scale_by_adam(rgeo.Sphere()).init(jnp.eye(2, 3))
+        >>> state.mu.shape, state.nu.shape
+        ((2, 3), (2,))
     """
 
     count: PyTree
@@ -143,7 +148,19 @@ def adam_link(
 
 
 class ScaleByAdamaxState(NamedTuple):
-    """The state of `scale_by_adamax`: as `ScaleByAdamState`, with a norm in `nu`."""
+    """The state of `scale_by_adamax`. Each field is a tree that mirrors the parameters.
+
+    Attributes:
+        count: How many gradients the leaf has had.
+        mu: The first moment, in the manifold's frame coordinates.
+        nu: The decaying maximum of the gradient's norm: one number per point.
+        point: The previous point where the transport needs it, else `None`.
+
+    Examples:
+        >>> state = rgeo.scale_by_adamax(rgeo.Sphere()).init(jnp.eye(2, 3))
+        >>> state.mu.shape, state.nu.shape
+        ((2, 3), (2,))
+    """
 
     count: PyTree
     mu: PyTree

@@ -36,6 +36,11 @@ class ExponentialAverageState(NamedTuple):
     Attributes:
         count: How many points the average has seen.
         average: The average, in float32 or wider.
+
+    Examples:
+        >>> state = rgeo.exponential_average(0.9, rgeo.Sphere()).init(jnp.eye(2, 3))
+        >>> int(state.count), state.average.shape
+        (0, (2, 3))
     """
 
     count: PyTree
@@ -86,6 +91,11 @@ class WindowAverageState(NamedTuple):
         last_count: How many are in the last full window.
         current: The current window's average, in float32 or wider.
         last: The last full window's.
+
+    Examples:
+        >>> state = rgeo.window_average(0.5, rgeo.Sphere()).init(jnp.eye(2, 3))
+        >>> state.current.shape, state.last.shape
+        ((2, 3), (2, 3))
     """
 
     count: PyTree

@@ -66,6 +66,10 @@ def clip_by_global_norm(
         >>> tx, x = rgeo.clip_by_global_norm(2.5, rgeo.Sphere()), jnp.eye(2)
         >>> tx.update(jnp.array([[0.0, 3.0], [4.0, 0.0]]), tx.init(x), x)[0].round(4).tolist()
         [[0.0, 1.5], [2.0, 0.0]]
+
+    References:
+        Pascanu, Mikolov and Bengio, "On the difficulty of training recurrent neural networks"
+        (2013).
     """
     return _clip(max_norm, manifolds, tangent, pooled=True)
 

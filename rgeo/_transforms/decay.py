@@ -76,6 +76,11 @@ class GeodesicDecayState(NamedTuple):
 
     Attributes:
         count: The step that a schedule sees.
+
+    Examples:
+        >>> state = rgeo.geodesic_decay(0.1, {}, weight_decay=0.01).init(jnp.eye(2, 3))
+        >>> int(state.count)
+        0
     """
 
     count: Array  # type: ignore[assignment]
@@ -88,7 +93,7 @@ def geodesic_decay(
     """Adds a step of `learning_rate * weight_decay` of the way to the origin.
 
     It goes after an optimiser, whose rate it should share. On Euclidean leaves it is
-    AdamW's decay, and on compact manifolds it does nothing.
+    AdamW's decay, and on compact manifolds without an edge it does nothing.
 
     Args:
         learning_rate: A number or a schedule.
@@ -108,6 +113,9 @@ def geodesic_decay(
         >>> y = rgeo.apply_updates(x, tx.update(0 * x, tx.init(x), x)[0], ball)
         >>> round(float(ball.dist_origin(y) / ball.dist_origin(x)), 5)
         0.99
+
+    References:
+        Loshchilov and Hutter, "Decoupled Weight Decay Regularization" (2019).
     """
     parse(manifolds)
     require_rate(learning_rate)

@@ -34,6 +34,11 @@ class ScaleByDogState(NamedTuple):
         start: The first parameters, in float32 or wider.
         distance: The farthest that the whole tree has been from there.
         gradients: The root of the sum of all squared gradient norms.
+
+    Examples:
+        >>> state = rgeo.scale_by_dog(rgeo.Sphere()).init(jnp.eye(2, 3))
+        >>> state.start.shape, state.distance.shape
+        ((2, 3), ())
     """
 
     start: PyTree

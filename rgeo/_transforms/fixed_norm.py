@@ -28,6 +28,11 @@ class FixedNormState(NamedTuple):
     Attributes:
         norms: The norms at the start, in a tree that mirrors the parameters; `None` if free.
         inner_state: The wrapped optimiser's state.
+
+    Examples:
+        >>> state = rgeo.fixed_norm(optax.sgd(0.1), axes=-1).init(jnp.array([3.0, 4.0]))
+        >>> round(state.norms.item(), 4)
+        5.0
     """
 
     norms: PyTree
@@ -41,8 +46,6 @@ def fixed_norm(
 
     `tx` sees only the part of the gradient that keeps the norm, and each step is scaled back to
     it. The updates are for `optax.apply_updates`. For one given norm, use `Sphere(axis, radius)`.
-    Loshchilov and others, "nGPT: Normalized Transformer with Representation Learning on the
-    Hypersphere" (2024).
 
     Args:
         tx: An optimiser such as `optax.adam` or `optax.contrib.muon`.
@@ -60,6 +63,10 @@ def fixed_norm(
         >>> updates, _ = tx.update(jnp.ones((2, 2)), tx.init(w), w)
         >>> jnp.linalg.norm(optax.apply_updates(w, updates), axis=-1).round(4).tolist()
         [5.0, 2.0]
+
+    References:
+        Loshchilov and others, "nGPT: Normalized Transformer with Representation Learning on the
+        Hypersphere" (2024).
     """
     inner = require_optimizer("fixed_norm", tx)
     spheres = {"/".join(pattern): Sphere(axis) for pattern, axis in flatten(axes)}

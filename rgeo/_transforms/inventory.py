@@ -17,6 +17,11 @@ class Buffer(NamedTuple):
         shape: Its shape.
         dtype: Its dtype.
         nbytes: Its size in bytes.
+
+    Examples:
+        >>> buffer = rgeo.list_buffers(optax.trace(0.9), {"w": jnp.eye(2, 3)})[0]
+        >>> buffer.path, buffer.shape, buffer.nbytes
+        ('trace/w', (2, 3), 24)
     """
 
     path: str

@@ -25,8 +25,7 @@ def precondition_lora(
     """Rescales the gradients of the factors in each product `a @ b`. It goes first in a chain.
 
     They become gₐ (b bᵀ + δ)⁻¹ and (aᵀa + δ)⁻¹ g_b, so a gradient step changes the product alike
-    however it is factored. Zhang and Pilanci, "Riemannian Preconditioned LoRA for Fine-Tuning
-    Foundation Models" (2024).
+    however it is factored.
 
     Args:
         names: What the paths of the left and the right factor have where they differ. The default
@@ -46,6 +45,10 @@ def precondition_lora(
         >>> tx = rgeo.precondition_lora()
         >>> round(float(tx.update(grads, tx.init(pair), pair)[0]["lora_b"][0, 0]), 4)
         0.2
+
+    References:
+        Zhang and Pilanci, "Riemannian Preconditioned LoRA for Fine-Tuning Foundation Models"
+        (2024).
     """
     require_non_negative(damping=damping)
     if isinstance(names, str) or len(names) != 2 or names[0] == names[1]:

@@ -31,6 +31,11 @@ class TraceState(NamedTuple):
         count: How many gradients the leaf has had.
         trace: The momentum, in the manifold's frame coordinates.
         point: The previous point where the transport needs it, else `None`.
+
+    Examples:
+        >>> state = rgeo.trace(0.9, rgeo.Sphere()).init(jnp.eye(2, 3))
+        >>> state.trace.shape, state.point
+        ((2, 3), None)
     """
 
     count: PyTree

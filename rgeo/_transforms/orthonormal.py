@@ -83,6 +83,12 @@ class LandingState(NamedTuple):
     Attributes:
         count: The step that a schedule sees.
         momentum: The state of a `trace` of the Euclidean gradients' tangent parts.
+
+    Examples:
+        >>> state = rgeo.landing(0.1, rgeo.Stiefel()).init(jnp.eye(3, 2))
+        >>> found = jax.tree.leaves(state, lambda node: isinstance(node, rgeo.LandingState))
+        >>> int(found[0].count)
+        0
     """
 
     count: Array  # type: ignore[assignment]

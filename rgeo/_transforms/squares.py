@@ -20,7 +20,17 @@ from rgeo.manifolds.base import Manifold
 
 
 class ScaleByRssState(NamedTuple):
-    """The state of `scale_by_rss`: a tree that mirrors the parameters."""
+    """The state of `scale_by_rss`.
+
+    Attributes:
+        sum_of_squares: The sum of the squared norms so far, one number per point, in a tree that
+            mirrors the parameters.
+
+    Examples:
+        >>> tx = rgeo.scale_by_rss(rgeo.Sphere(), initial_accumulator_value=0.5)
+        >>> tx.init(jnp.eye(2, 3)).sum_of_squares.tolist()
+        [0.5, 0.5]
+    """
 
     sum_of_squares: PyTree
 
@@ -47,6 +57,9 @@ def scale_by_rss(
         >>> x = jnp.array([1.0, 0.0])
         >>> round(float(tx.update(jnp.array([0.0, 3.0]), tx.init(x), x)[0][1]), 4)
         0.6
+
+    References:
+        Duchi, Hazan and Singer, "Adaptive Subgradient Methods" (2011).
     """
     require_non_negative(initial_accumulator_value=initial_accumulator_value, eps=eps)
 
@@ -72,6 +85,11 @@ class ScaleByRmsState(NamedTuple):
         nu: The second moment.
         mu: The first moment in the manifold's frame coordinates, if centred; else `None`.
         point: The previous point where the transport of `mu` needs it, else `None`.
+
+    Examples:
+        >>> state = rgeo.scale_by_rms(rgeo.Sphere()).init(jnp.eye(2, 3))
+        >>> state.nu.shape, state.mu
+        ((2,), None)
     """
 
     count: PyTree
@@ -115,6 +133,9 @@ def scale_by_rms(
         >>> x = jnp.array([1.0, 0.0])
         >>> round(float(tx.update(jnp.array([0.0, 3.0]), tx.init(x), x)[0][1]), 4)
         2.0
+
+    References:
+        Tieleman and Hinton (2012); centred, Graves (2013).
     """
     require_decay_rate(decay=decay)
     require_non_negative(eps=eps, initial_scale=initial_scale)
@@ -155,6 +176,11 @@ class ScaleByAdadeltaState(NamedTuple):
     Attributes:
         e_g: The second moment of the gradients.
         e_x: The second moment of the steps.
+
+    Examples:
+        >>> state = rgeo.scale_by_adadelta(rgeo.Sphere()).init(jnp.eye(2, 3))
+        >>> state.e_g.shape, state.e_x.shape
+        ((2,), (2,))
     """
 
     e_g: PyTree
@@ -183,6 +209,9 @@ def scale_by_adadelta(
         >>> x = jnp.array([1.0, 0.0])
         >>> round(float(tx.update(jnp.array([0.0, 3.0]), tx.init(x), x)[0][1]), 4)
         2.4
+
+    References:
+        Zeiler, "ADADELTA: An Adaptive Learning Rate Method" (2012).
     """
     require_decay_rate(rho=rho)
     require_non_negative(eps=eps)

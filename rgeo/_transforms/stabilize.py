@@ -22,6 +22,11 @@ class StabilizeState(NamedTuple):
     Attributes:
         count: Steps since the last projection.
         inner_state: The wrapped optimiser's state.
+
+    Examples:
+        >>> state = rgeo.stabilize(rgeo.sgd(0.1, {}), {}, every=10).init(jnp.eye(2, 3))
+        >>> int(state.count)
+        0
     """
 
     count: Array  # type: ignore[assignment]

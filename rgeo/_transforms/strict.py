@@ -47,6 +47,10 @@ def strict(tx: optax.GradientTransformation) -> Transformation:
     Returns:
         The same optimiser, with each update in a wrapper that cannot be added to an array.
 
+    Raises:
+        ValueError: Where one of its updates is added to an array, or is applied as if its leaf were
+            flat.
+
     Examples:
         >>> tx, x = rgeo.strict(rgeo.sgd(0.75, rgeo.Sphere())), jnp.array([1.0, 0.0])
         >>> updates, _ = tx.update(jnp.array([0.0, -1.0]), tx.init(x), x)
