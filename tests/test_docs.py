@@ -1,6 +1,7 @@
 """Runs the examples in docstrings, the README and docs/."""
 
 import doctest
+import inspect
 import re
 from pathlib import Path
 
@@ -9,23 +10,26 @@ import optax
 import pytest
 
 import rgeo
+from tests.cases import each
+from tests.test_reference import REFERENCE
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PUBLIC = [getattr(rgeo, name) for name in rgeo.__all__]
+MODULES = {name: found for name in rgeo.__all__ if inspect.ismodule(found := getattr(rgeo, name))}
+DOCUMENTED = MODULES | REFERENCE
+# The examples of these need a solve, a sampler run or another long compile.
+COSTLY = re.compile(
+    r"solvers\.(History|Multipliers|Result|Solver\.|SolverState|Status)|mcmc\.Run\.|Stiefel\.log"
+)
 
 
-@pytest.mark.parametrize("public", PUBLIC, ids=rgeo.__all__)
+@each("public", DOCUMENTED, always=[name for name in DOCUMENTED if not COSTLY.match(name)])
 def test_public_names_have_docstrings_whose_examples_hold(public):
+    assert public.__doc__
     names = {"jax": jax, "jnp": jax.numpy, "optax": optax, "rgeo": rgeo}
-    members = [getattr(public, name) for name in getattr(public, "__all__", ())]
-    for found in (public, *members):
-        assert found.__doc__
-        example = doctest.DocTestParser().get_doctest(
-            found.__doc__, dict(names), repr(found), None, 0
-        )
-        assert not doctest.DocTestRunner().run(example).failed
+    example = doctest.DocTestParser().get_doctest(public.__doc__, names, repr(public), None, 0)
+    assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed
 
 
 @pytest.mark.parametrize(
