@@ -10,31 +10,39 @@ theme:
   features: [content.code.copy, navigation.sections]
 
 nav:
-  - index.md
-  - Using it:
-      - step.md
+  - Start:
+      - index.md
       - choosing.md
-      - manifolds.md
+      - examples.md
+  - Embed:
+      - hierarchy.md
+      - sparse.md
+      - geometry.md
+  - Constrain a network:
+      - frameworks.md
       - optimizers.md
       - constrained.md
-      - frameworks.md
-      - sparse.md
+      - networks.md
+  - Solve:
       - solvers.md
       - fitting.md
       - nonsmooth.md
+  - Sample:
       - samplers.md
-      - geometry.md
-      - networks.md
-      - hierarchy.md
+  - Help:
+      - troubleshooting.md
+  - Concepts:
+      - concepts.md
+      - step.md
       - own-manifold.md
-  - Coming from elsewhere:
-      - geoopt.md
-      - pymanopt.md
   - Reference:
+      - manifolds.md
+      - api.md
       - precision.md
       - performance.md
       - accelerators.md
-      - api.md
+      - geoopt.md
+      - pymanopt.md
       - contributing.md
 
 validation:
