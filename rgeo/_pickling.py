@@ -29,5 +29,5 @@ def _reduce(name: str, value: Any) -> tuple[Any, ...]:
     if isinstance(value, enum.Enum):
         return _restore, (name, value.value)
     if isinstance(value, tuple):
-        return _restore, (name, *value)
+        return _restore, (name, *value.__getnewargs__())
     return _restore, (name,), vars(value)

@@ -22,7 +22,7 @@ from rgeo._transforms.dog import ScaleByDogState
 from rgeo._transforms.lift import require_optimizer
 from rgeo._transforms.strict import announce_additive, unguard
 from rgeo._transforms.walk import Transformation, require_params
-from rgeo.manifolds._following import drift, follow
+from rgeo.manifolds._following import drift, relocate
 from rgeo.manifolds._shapes import axes_of, has_boundary, rounded, storable
 from rgeo.manifolds.base import Manifold
 
@@ -116,7 +116,7 @@ class _Change(NamedTuple):
     def move(self, x: Array) -> Array:
         pairs = zip(jax.tree.leaves(self.old), jax.tree.leaves(self.new), strict=True)
         same = jnp.array([jnp.array_equal(a, b) for a, b in pairs]).all()
-        y = follow(self.old, self.new, x) if self.has_gradient else self.new.project(x)
+        y = relocate(self.old, self.new, x) if self.has_gradient else self.new.project(x)
         return keep_where(same, x, y)
 
 

@@ -17,7 +17,7 @@ _CHART = Operation("chart", (POINT,), POINT)
 
 
 @jax.jit
-def follow(old: Manifold, new: Manifold, x: Array) -> Array:
+def relocate(old: Manifold, new: Manifold, x: Array) -> Array:
     """The point of `new` that stands for the point `x` of `old`."""
     chart = _to_chart(old, x)
     # As a difference, so that the rounding of the round trip does not add up over the steps.
@@ -26,7 +26,7 @@ def follow(old: Manifold, new: Manifold, x: Array) -> Array:
 
 @jax.jit
 def drift(old: Manifold, new: Manifold, x: Array) -> Array:
-    """A shorter program with `follow`'s derivative in `new`."""
+    """A shorter program with `relocate`'s derivative in `new`."""
     return _from_chart(new, _to_chart(old, x))
 
 

@@ -439,7 +439,8 @@ class Gyrospace(Manifold):
             model: "ball" (Poincaré), "lorentz" or "klein".
 
         Returns:
-            Points of this manifold, in float32 or wider.
+            Points of this manifold, in float32 or wider. A point outside its disk gives NaN. For
+            "lorentz" the first coordinate is not read, as it follows from the rest.
 
         Raises:
             ValueError: If the model is unknown, or the curvature is not negative.

@@ -16,6 +16,7 @@ from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.precision import full_precision
 from rgeo.manifolds._derived import has
+from rgeo.mcmc._record import Record
 
 LogDensity = Callable[..., Array]
 
@@ -39,8 +40,10 @@ class Kernel(NamedTuple):
     step: Callable[..., tuple[Any, "Info"]]
 
 
-class Info(NamedTuple):
+class Info(Record):
     """What happened in one step. Fields that mean nothing for a kernel are `None`.
+
+    It unpacks as its first four fields. Read the others by name.
 
     Attributes:
         acceptance_rate: The probability with which the proposal was accepted. For `nuts`, its

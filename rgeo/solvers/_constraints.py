@@ -135,6 +135,10 @@ class ConstrainedState(NamedTuple):
     def running(self) -> Array:
         return self.status == int(Status.RUNNING)
 
+    @property
+    def steps(self) -> Array:
+        return self.inner.steps
+
 
 @dataclasses.dataclass(frozen=True)
 class ConstrainedLoop:

@@ -24,7 +24,7 @@ _POLISHING_STEPS = 3
 class SolverState(NamedTuple):
     """Where a `Solver` is. Read it with `running` and `Solver.result`.
 
-    A solver with constraints has a state of another class, which is read in the same two ways.
+    A solver with constraints has a state of another class, with `running`, `steps` and `status`.
 
     Attributes:
         point: The current point, with its value and gradient.

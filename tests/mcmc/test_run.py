@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from rgeo.mcmc import Run
+from rgeo.mcmc import Info, Run
 from rgeo.mcmc._diagnostics import rhat
 
 DRAWS, NONE = np.random.default_rng(0).normal(size=(4, 500, 3)), np.zeros((4, 500), bool)
@@ -38,6 +38,14 @@ def test_each_fault_gets_its_own_warning(fault, words):
 def test_a_run_without_the_later_fields_or_without_draws_prints():
     assert "Warning" not in str(pickle.loads(pickle.dumps(Run(*GOOD[:8]))))
     assert "log_probs=(4, 500)" in str(jax.tree.map(np.shape, GOOD))
+
+
+def test_records_unpack_as_they_always_have_and_keep_their_later_fields():
+    info = jax.jit(lambda info: info._replace(step_size=5))(Info(1, 2, 3, 4, energy=6))
+    rate, accepted, divergent, size = info
+    assert (rate, accepted, divergent, size, info[-1], info.energy) == (1, 2, 3, 5, 5, 6)
+    assert pickle.loads(pickle.dumps(info)).energy == 6
+    assert len(GOOD) == len(Run._fields) == 8 and Run._make(GOOD).stats is None
 
 
 def test_rhat_equals_arvizs_and_the_statistics_have_its_names():

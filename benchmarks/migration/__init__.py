@@ -1,0 +1,1 @@
+"""Runs the rows of the manual's two migration pages in both libraries."""
