@@ -15,7 +15,7 @@ test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 docs: $(VENV)/.docs
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	PYTHONPATH=. $(BIN)/zensical build --strict --clean
 
 install-check:
 	PYTHON=$(PYTHON) .ci/install

@@ -5,7 +5,6 @@ strict: true
 exclude_docs: "*.py"
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 
@@ -51,10 +50,9 @@ validation:
 
 markdown_extensions:
   - pymdownx.arithmatex: {generic: true}
+  - docs.mathml:MathML
   - pymdownx.superfences
   - toc: {permalink: true}
-
-hooks: [docs/mathml.py]
 
 plugins:
   - search

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import functools
 import importlib.util
 import sys
 import tempfile
@@ -37,7 +38,11 @@ def main(argv: list[str] | None = None) -> None:
     is_large = len(hierarchy.names) > MOST_SMALL
     with jax.enable_x64(is_large):
         recipe = (large if is_large else small).recipe(hierarchy, args.epochs)
-        path = checkpoint.path_for(args.out, hierarchy, args.dim, recipe.epochs, args.seed)
+        settings = [args.dim, recipe.epochs, args.seed]
+        if is_large and args.random_start:
+            recipe = recipe._replace(start=functools.partial(large.random_points, hierarchy))
+            settings.append(True)
+        path = checkpoint.path_for(args.out, hierarchy, *settings)
         run = _train(training.Run(recipe, args.dim, args.seed), path, args.save_every)
         points, radii = np.asarray(run.points), np.asarray(training.BALL.dist_origin(run.points))
         rgeo.check(points, training.BALL)
@@ -117,6 +122,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--dim", type=_at_least(1), default=5, help="dimensions (default: 5)")
     add("--epochs", type=_at_least(1), help="default: 2500, fewer for a large hierarchy")
     add("--seed", type=_at_least(0), default=0, help="default: 0")
+    add(
+        "--random-start",
+        action="store_true",
+        help="start a large hierarchy near the origin too, and not from a layout of its tree",
+    )
     add("--out", type=Path, default=Path("out"), help="folder for the results (default: out)")
     add(
         "--save-every",

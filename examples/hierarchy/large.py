@@ -15,6 +15,7 @@ import optax
 from jax import Array
 
 import rgeo
+from hierarchy import small
 from hierarchy.forest import Forest
 from hierarchy.graph import Hierarchy
 from hierarchy.training import BALL, Recipe
@@ -65,6 +66,10 @@ def initial_points(forest: Forest, dim: int, rng: np.random.Generator) -> np.nda
         widths[nodes] = widths[parents] * shares**0.4
     radii = np.log(forest.sizes[-1] / forest.sizes) / 2
     return (directions * np.tanh(radii / 2)[:, None])[:-1]
+
+
+def random_points(hierarchy: Hierarchy, dim: int, rng: np.random.Generator) -> np.ndarray:
+    return small.initial_points(hierarchy, dim, rng).astype(float)
 
 
 def sample_epoch(

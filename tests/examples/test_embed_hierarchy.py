@@ -116,3 +116,19 @@ def test_a_large_hierarchy_is_embedded_and_resumes_to_the_same_bits(tmp_path, mo
     assert output.count("resumed after epoch 5") == 1
     assert float(re.search("MAP: (.*)", output)[1]) > 0.9
     assert not list(tmp_path.glob("*/checkpoint*"))
+
+
+def test_a_random_start_is_near_the_origin_and_has_a_checkpoint_of_its_own(tmp_path, monkeypatch):
+    starts = {}
+
+    def note(run, path, _):
+        starts[path] = np.abs(run.points).max()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(embed_hierarchy, "MOST_SMALL", 10)
+    monkeypatch.setattr(embed_hierarchy, "_train", note)
+    for options in ([], ["--random-start"]):
+        with pytest.raises(KeyboardInterrupt):
+            embed_hierarchy.main(["--out", str(tmp_path), *options])
+    tree, random = starts.values()
+    assert random < 0.01 and tree > 0.5
