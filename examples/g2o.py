@@ -1,6 +1,7 @@
 """Reads a 2D or 3D pose graph from a g2o file, gzipped or not."""
 
 import gzip
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,9 +51,11 @@ def read(path: Path) -> Graph:
 
     edges, poses, dimensions = [], set[int](), set[int]()
     for number, line in enumerate(lines, 1):
-        name, *fields = line.split("#")[0].replace(",", " ").replace(";", " ").split() or ["FIX"]
-        name = name.upper()
-        is_title = not dimensions and not name.startswith(("VERTEX", "EDGE"))
+        words = re.findall(r'[^\s,;"]+', line.split("#")[0].upper())
+        name, *fields = words or ["FIX"]
+        # Before the first record, a line that does not end in three numbers is a title.
+        is_data = re.search(r"( [-+.\dE]+){3}$", " ".join(words))
+        is_title = not (dimensions or is_data or name in RECORDS)
         if name == "FIX" or is_title:
             continue
         try:

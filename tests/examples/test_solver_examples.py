@@ -50,6 +50,7 @@ def test_a_graph_is_read_with_its_weights(tmp_path):
         (EDGES, "graph.g2o.gz"),
         (["\ufeffMy graph", "", *(f"{line.lower()}\r" for line in EDGES), "FIX 4", ""], "a.g2o"),
         ([line.replace(" ", ",") + " # a remark" for line in EDGES], "graph.txt"),
+        (["Edges of run 2", *('"' + line.replace(" ", '";"') + '"' for line in EDGES)], "a.csv"),
     ],
 )
 def test_a_file_as_it_is_really_saved_reads_the_same(tmp_path, lines, name):
@@ -73,6 +74,11 @@ def test_a_file_as_it_is_really_saved_reads_the_same(tmp_path, lines, name):
 def test_a_bad_line_is_named_with_its_cause(tmp_path, line, cause):
     with pytest.raises(g2o.GraphError, match=cause):
         g2o.read(written(tmp_path, [*EDGES, line]))
+
+
+def test_a_garbled_first_record_is_no_title(tmp_path):
+    with pytest.raises(g2o.GraphError, match="line 1: DGE_SE2 is none of"):
+        g2o.read(written(tmp_path, [EDGES[1][1:], EDGES[2]]))
 
 
 def test_the_chordal_start_recovers_a_3d_graph_without_noise(tmp_path, x64):
