@@ -51,10 +51,11 @@ def read(path: Path) -> Graph:
 
     edges, poses, dimensions = [], set[int](), set[int]()
     for number, line in enumerate(lines, 1):
-        words = re.findall(r'[^\s,;"]+', line.split("#")[0].upper())
+        words = re.findall(r'[^\s,;"]+', line.split("#")[0])
         name, *fields = words or ["FIX"]
+        name = name.upper()
         # Before the first record, a line that does not end in three numbers is a title.
-        is_data = re.search(r"( [-+.\dE]+){3}$", " ".join(words))
+        is_data = re.search(r"( [-+.\deE]+){3}$", " ".join(words))
         is_title = not (dimensions or is_data or name in RECORDS)
         if name == "FIX" or is_title:
             continue
