@@ -64,7 +64,9 @@ class Siegel(SquareDomain):
 
     def residual(self, x: Array) -> Array:
         return as_residual(
-            x, asymmetry(x) + jnp.where(is_usable(self._height(x), 3 / 4), 0, 1), self.point_axes
+            x,
+            asymmetry(x, x.mT) + jnp.where(is_usable(self._height(x), 3 / 4), 0, 1),
+            self.point_axes,
         )
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:

@@ -228,7 +228,7 @@ def _adapted(space: Space, old: _Distribution, z: Array) -> _Distribution:
 
     shift, age = matmul(good_weights[None], z)[0], old.age + 1
     spread_path = extended(old.spread_path, spread_rate, shift)
-    travel = jnp.linalg.norm(spread_path) / (jnp.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2)))
+    travel = jnp.sqrt(jnp.sum(spread_path**2)) / (jnp.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2)))
     warmed = jnp.sqrt(1 - (1 - spread_rate) ** (2 * age.astype(z.dtype)))
     steady = (travel < warmed * (1.4 + 2 / (n + 1))).astype(z.dtype)
     path = extended(old.shape_path, shape_rate, steady * shift)

@@ -11,7 +11,7 @@ import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._leaves.assignment import curved_name
@@ -116,7 +116,8 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
         extent = objective.extent(y, unit, 0) * safe_reciprocal(size)
         # Along the heading, a curvature of 1 would just show at this length.
         visible = jnp.where(fall < 0, -8, 8).astype(space.dtype) * jnp.sqrt(noise)
-        length = jnp.where(leaping, jnp.asarray(_LEAPS, space.dtype)[leap] * extent, visible)
+        share = lax.select_n(jnp.maximum(leap, 0), *(jnp.full_like(extent, s) for s in _LEAPS))
+        length = jnp.where(leaping, share * extent, visible)
         step = times(units, select(newton, scale(slope, solution.u), scale(length, heading)))
         wanted = leaping | jnp.where(newton, solution.gain > 0, solution.cut_short)
         foretold = slope * (slope * solution.gain)

@@ -73,6 +73,8 @@ def test_a_tuned_form_equals_its_formula_and_steps_aside_for_an_override(case):
         found = {}
         for name in forms:
             args = arguments(m, case.shape, name, dtype)
+            if name == "transport_along":  # A step that bounces is tested in test_simplex.py.
+                args[1] = abs(args[1])
             found[name] = call(m, name, args), call(plain, name, args)
         return found
 

@@ -30,7 +30,9 @@ class Cone(SquareDomain):
 
     def residual(self, x: Array) -> Array:
         """The relative asymmetry, plus 1 for a matrix that is not definite by a few roundings."""
-        return as_residual(x, asymmetry(x) + jnp.where(is_usable(x, 3 / 4), 0, 1), self.point_axes)
+        return as_residual(
+            x, asymmetry(x, adjoint(x)) + jnp.where(is_usable(x, 3 / 4), 0, 1), self.point_axes
+        )
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Exponentials of symmetric Gaussian matrices with eigenvalues in about (-1, 1)."""
@@ -52,6 +54,6 @@ class Cone(SquareDomain):
         return keep_definite(x, dtype)
 
 
-def asymmetry(x: Array) -> Array:
+def asymmetry(x: Array, mirrored: Array) -> Array:
     size = largest(x, MATRIX)
-    return largest(x / 2 - adjoint(x) / 2, MATRIX) / jnp.where(size > 0, size, 1)
+    return largest(x / 2 - mirrored / 2, MATRIX) / jnp.where(size > 0, size, 1)
