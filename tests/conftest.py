@@ -16,6 +16,7 @@ def pytest_configure(config):
     # Set XLA_FLAGS, even to nothing, to test with the defaults.
     quick = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
     quick += " --xla_llvm_disable_expensive_passes=true"
+    quick += " --xla_disable_hlo_passes=while-loop-invariant-code-motion,simplify-while-loops"
     if jax.__version_info__ < (0, 11):
         quick += " --xla_cpu_use_fusion_emitters=false"
     os.environ.setdefault("XLA_FLAGS", quick)

@@ -2,6 +2,7 @@ import jax.numpy as jnp
 import pytest
 
 import rgeo
+from tests.cases import each
 
 
 class Sloppy(rgeo.Sphere):
@@ -84,7 +85,7 @@ CLAIMS = {
 }
 
 
-@pytest.mark.parametrize("manifold", CLAIMS, ids=lambda cls: cls.__name__)
+@each("manifold", {cls.__name__: cls for cls in CLAIMS}, ["Unbent", "Steep"])
 def test_planted_mistakes_are_named(manifold):
     with pytest.raises(AssertionError) as failure:
         rgeo.testing.check_manifold(manifold(), (2, 4))

@@ -6,12 +6,16 @@ import linen_rnn
 import nnx_convolution
 import optax_ensemble
 import spd_network
+from tests.cases import each
 
 
-@pytest.mark.parametrize(
+@each(
     "example",
-    [linen_rnn, nnx_convolution, haiku_hyperbolic, equinox_sphere, optax_ensemble],
-    ids=lambda module: module.__name__,
+    {
+        m.__name__: m
+        for m in (linen_rnn, nnx_convolution, haiku_hyperbolic, equinox_sphere, optax_ensemble)
+    },
+    ["nnx_convolution", "equinox_sphere"],
 )
 def test_a_short_run_learns_and_stays_on_its_manifolds(example):
     scores = example.main(steps=400)

@@ -91,6 +91,7 @@ def test_an_output_that_cannot_or_must_not_be_written_is_found_before_training(t
         embed_hierarchy.main([str(source), "--out", str(tmp_path / "out")])
 
 
+@pytest.mark.exhaustive
 def test_a_large_hierarchy_is_embedded_and_resumes_to_the_same_bits(tmp_path, monkeypatch, capsys):
     rng, size = np.random.default_rng(0), embed_hierarchy.MOST_SMALL + 1
     links = [(i, rng.integers(1 + i // 8)) for i in range(1, size)] + [(size - 1, 2)]

@@ -34,8 +34,12 @@ def steps(m):
     return [m.retract, m.exp] if has(m, "exp") else [m.retract]
 
 
-# Stiefel's search is slow to compile, so by default it is checked once, among the variants below.
-@each("case", MANIFOLDS, OWN_STEPS - {"stiefel"} | {"grassmann", "hermitian", "reshaped"})
+# These are the slowest to compile. Stiefel is checked by default among the variants below.
+SLOW = {"stiefel", "rotations", "stereographic", "fixed-rank", "siegel-disk", "special-linear"}
+SLOW |= {"log-euclidean", "bures-wasserstein", "correlation", "psd"}
+
+
+@each("case", MANIFOLDS, OWN_STEPS - SLOW)
 def test_passes_check_manifold(case):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float32"))
 
@@ -45,7 +49,7 @@ def test_passes_check_manifold_in_float64(case, x64):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float64"))
 
 
-@each("case", VARIANTS, ("sphere-axes", "canonical-complex-wide"))
+@each("case", VARIANTS, ["canonical-complex-wide"])
 def test_other_settings_pass_check_manifold(case):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float32"))
 

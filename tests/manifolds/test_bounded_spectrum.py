@@ -27,6 +27,7 @@ def test_project_has_its_derivative_at_repeated_singular_values(x64):
     check_grads(jax.jit(BOUNDED.project), (x,), 1)
 
 
+@pytest.mark.exhaustive
 @each("method", {method: method for method in METHODS}, ["lbfgs"])
 def test_a_solver_stops_at_an_optimum_on_both_bounds(method, x64):
     target = with_sizes(5, 1, 0.1)

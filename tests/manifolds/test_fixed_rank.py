@@ -19,6 +19,7 @@ def misfit(x):
     return jnp.sum((product(x) - TARGET) ** 2) / 2
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "method", ["trust_region", pytest.param("lbfgs", marks=pytest.mark.exhaustive)]
 )

@@ -53,6 +53,7 @@ def test_one_column_is_a_sphere_even_at_the_antipode(m):
     np.testing.assert_allclose(m.dist(np.eye(3, 1, dtype="float32"), y), angles, rtol=1e-5)
 
 
+@pytest.mark.exhaustive
 @each("m", METRICS, ["canonical"])
 def test_the_mean_of_two_frames_and_their_geodesic_agree_with_scipy(m):
     x, _, y = np.float32(geodesics(m, np.array([2.0]), 4, 2))[:, 0]

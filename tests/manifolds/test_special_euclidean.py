@@ -10,6 +10,7 @@ from tests.cases import normal
 M = rgeo.SpecialEuclidean()
 
 
+@pytest.mark.exhaustive
 def test_registration_matches_kabsch(x64):
     source, target = normal((2, 10, 3), 0, "float64")
 

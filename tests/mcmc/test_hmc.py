@@ -33,14 +33,17 @@ def test_von_mises_fisher():
     assert_mean(draw(vmf, SPHERE, np.array([0, 0, 1.0]), 0.4)[..., 0], VMF_MEAN)
 
 
-@pytest.mark.parametrize(
-    "m", [rgeo.Stiefel(), rgeo.Stiefel("canonical"), rgeo.Grassmann()], ids=repr
+@each(
+    "m",
+    {name: MANIFOLDS[name].manifold for name in ("stiefel", "canonical", "grassmann")},
+    ["stiefel"],
 )
 def test_uniform_frames(m):
     x = draw(lambda x: 0.0, m, np.eye(4, 2), 0.4, 600)
     assert_mean(x @ x.mT, np.eye(4) / 2, scale=1 / 2)
 
 
+@pytest.mark.exhaustive
 def test_uniform_rotations_have_the_trace_moments():
     trace = np.linalg.trace(draw(lambda x: 0.0, rgeo.SpecialOrthogonal(), np.eye(3), 0.7, 4000))
     for power, moment in [(1, 0), (2, 1), (4, 3)]:
@@ -59,6 +62,7 @@ def test_wishart():
     assert_mean(np.linalg.det(x), freedom * (freedom - 1) * np.linalg.det(scale))
 
 
+@pytest.mark.exhaustive
 def test_a_tree_with_one_density_in_every_hyperbolic_model_and_a_product():
     models = {"ball": rgeo.PoincareBall(), "lorentz": rgeo.Lorentz()}
     product = rgeo.Product((SPHERE, 3), (rgeo.Positive(), 1))
@@ -120,6 +124,7 @@ def test_the_frames_own_flow_is_the_derivative_of_exp_at_any_length(case, x64):
         np.testing.assert_allclose(flow(x, u)[1], velocity, atol=1e-7)
 
 
+@pytest.mark.exhaustive
 def test_rounding_does_not_carry_a_long_chain_off():
     manifolds = {"frame": rgeo.Stiefel(), "row": SPHERE}
     kernel = hmc(lambda p: p["frame"][0, 0] + p["row"][0], manifolds, 0.1, 10)

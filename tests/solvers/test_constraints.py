@@ -15,7 +15,7 @@ from tests.problems import METHODS, eigenvector, matrix
 SPHERE = rgeo.Sphere()
 
 
-@each("method", {name: name for name in METHODS}, ["lbfgs", "trust_region"])
+@each("method", METHODS, ["lbfgs"])
 def test_an_eigenvector_under_linear_constraints_at_any_scale(method, dtype):
     rows = normal((2, 8), 5, "float64")
     basis = scipy.linalg.null_space(rows)

@@ -42,6 +42,7 @@ def test_a_subspace_its_value_and_aux_have_the_derivatives_of_eigh(x64):
     np.testing.assert_allclose(jax.grad(solved)(matrix()), jax.grad(exact)(matrix()), atol=1e-7)
 
 
+@pytest.mark.exhaustive
 def test_a_badly_scaled_fit_has_two_derivatives_and_keeps_no_steps(x64):
     a, b = normal((9, 3), 0, "float64") * [1e5, 1, 1e-5], normal(9, 1, "float64")
 
@@ -60,6 +61,7 @@ def test_a_badly_scaled_fit_has_two_derivatives_and_keeps_no_steps(x64):
     assert "[12345" not in str(jax.make_jaxpr(jax.grad(lambda w: solved(w, 12345)))(0.9))
 
 
+@pytest.mark.exhaustive
 def test_a_manifolds_parameter_and_complex_leaves_have_derivatives(x64):
     def solved(radius, target):
         def fun(p):

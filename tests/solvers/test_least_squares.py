@@ -36,9 +36,7 @@ def test_no_unit_of_a_parameter_or_of_the_data_matters(matrix_free):
     np.testing.assert_allclose(found.x * units[:, :3], [peer] * 4, rtol=1e-3)
 
 
-@each(
-    "loss", {n: n for n in ("linear", "soft_l1", "huber", "cauchy", "arctan")}, ["huber", "cauchy"]
-)
+@each("loss", {n: n for n in ("linear", "soft_l1", "huber", "cauchy", "arctan")}, ["cauchy"])
 def test_losses_equal_scipys(loss, x64):
     t = np.linspace(0, 4, 40)
     y = 2 * np.exp(-0.7 * t) + 0.05 * normal(40, 0, "float64") + 3 * (np.arange(40) % 9 == 4)

@@ -7,7 +7,7 @@ import pytest
 
 import rgeo
 from rgeo.solvers import LBFGS, ConjugateGradient, Solver, Status, TrustRegion
-from tests.cases import same_bits
+from tests.cases import each, same_bits
 from tests.problems import METHODS, eigenvector, matrix
 
 SPHERE = rgeo.Sphere()
@@ -31,7 +31,7 @@ def pitfalls(x, which):
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@each("method", METHODS, ["lbfgs", "trust_region"])
 def test_pitfalls_end_at_the_minimum_or_in_a_failure(method):
     solve = jax.jit(lambda x, i: rgeo.minimize(pitfalls, x[None], {}, method, args=(i,)))
     for which, (start, minimum) in enumerate([(0.9, 0.01), (50, 0), (0, 3e5), (7.7, 1)]):
@@ -67,7 +67,7 @@ def test_a_diverging_fixed_step_gives_the_best_finite_point():
     np.testing.assert_allclose(fun(result.x)[0], result.value, rtol=1e-6)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@each("method", METHODS, ["lbfgs", "trust_region"])
 def test_counts_history_and_progress_are_truthful(method, capsys):
     calls = []
 

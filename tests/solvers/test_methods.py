@@ -18,18 +18,21 @@ def bowl(x):
     return jnp.sum(CURVATURES * x**2) / 2
 
 
-@each("make", PROBLEMS, PROBLEMS.keys() - {"karcher"})
-@pytest.mark.parametrize("method", METHODS)
-def test_reaches_the_known_optimum(make, method, x64):
-    problem = make()
+@each(
+    "pair",
+    {f"{method}-{name}": (method, make) for method in METHODS for name, make in PROBLEMS.items()},
+    ["gd-eigenvector", "nesterov-pca", "cg-procrustes", "lbfgs-mixed", "trust_region-rosenbrock"],
+)
+def test_reaches_the_known_optimum(pair, x64):
+    method, problem = pair[0], pair[1]()
     result = rgeo.minimize(problem.fun, problem.x0, problem.manifolds, method, max_steps=20_000)
     assert result.success
     assert abs(result.value - problem.optimum) < 1e-8
     rgeo.check(result.x, problem.manifolds, tolerance=1e-14)
 
 
-@pytest.mark.parametrize("name", ["brockett", "rosenbrock"])
-@pytest.mark.parametrize("method", METHODS)
+@each("name", ["brockett", "rosenbrock"], ["brockett"])
+@each("method", METHODS, ["gd", "lbfgs", "trust_region"])
 def test_float32_defaults_work_at_any_scale_and_again_from_the_optimum(name, method):
     fun, x0, manifolds, optimum = PROBLEMS[name]()
 

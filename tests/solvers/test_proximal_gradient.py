@@ -54,7 +54,7 @@ SHAPES = {
 }
 
 
-@each("setting", SHAPES, ["sphere", "frame"])
+@each("setting", SHAPES, ["frame"])
 def test_sparse_pca_meets_the_conditions_for_a_minimum(setting, dtype):
     manifold, k, wide = setting
     turn = (lambda x: x.T) if wide else (lambda x: x)
@@ -76,6 +76,7 @@ def test_sparse_pca_meets_the_conditions_for_a_minimum(setting, dtype):
         assert least_subgradient(turn(x), -2 * c @ turn(x), weight) < np.finfo(dtype).eps ** 0.6
 
 
+@pytest.mark.exhaustive
 def test_weights_by_leaf_and_entry_beside_other_manifolds(x64):
     target, pull = np.r_[3 + 4j, 0.3j, 0.1], np.array([[3.0, 0.5, -4], [0.2, 2, 0.1]])
 

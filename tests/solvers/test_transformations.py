@@ -5,11 +5,11 @@ import optax
 import pytest
 
 import rgeo
-from tests.cases import same_bits
+from tests.cases import each, same_bits
 from tests.problems import brockett, matrix
 
 
-@pytest.mark.parametrize("name", ["gd", "cg", "lbfgs"])
+@each("name", ["gd", "cg", "lbfgs"], ["lbfgs"])
 def test_an_optax_loop_takes_the_steps_of_minimize(name, x64):
     fun, x0, m, _ = brockett()
     tx, weighted = getattr(rgeo, name)(m), lambda x, weight: weight * fun(x)

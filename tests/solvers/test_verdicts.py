@@ -25,6 +25,7 @@ def test_a_decay_whose_parameters_differ_a_millionfold_is_fitted(method, dtype):
     assert not fit.success or np.allclose(fit.x, [500, 2e-4], 50 * np.finfo(dtype).eps ** 0.8, 0)
 
 
+@pytest.mark.exhaustive
 @USUAL
 def test_the_edges_of_a_cone_are_no_minima(method):
     def fun(x, which):
@@ -53,7 +54,7 @@ def test_a_kink_that_is_no_minimum_is_no_success(method, x64):
     assert not found.success.any()
 
 
-@each("method", NAMED, ["cg", "trust_region"])
+@each("method", NAMED, ["cg"])
 def test_every_start_succeeds_on_a_linear_function(method):
     sphere, up = rgeo.Sphere(), np.float32([1, 2, -2]) / 3
     starts = sphere.random(jax.random.key(0), (2000, 3))
