@@ -171,7 +171,9 @@ SOLVERS = {
         rgeo.solvers.ProximalGradient({"sphere": 0.1, "stiefel": 0.1, "euclidean": 0.1}),
     )
 } | {
-    "constrained": lambda f, *rest: rgeo.minimize(f, *rest, inequality=lambda x: 1 - f(x)),
+    "constrained": lambda f, *rest, **options: rgeo.minimize(
+        f, *rest, inequality=lambda x: 1 - f(x), **options
+    ),
     "least_squares": functools.partial(rgeo.least_squares, matrix_free=False),
     "matrix_free": functools.partial(rgeo.least_squares, matrix_free=True),
 }

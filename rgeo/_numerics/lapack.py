@@ -18,6 +18,7 @@ from jax import Array, lax
 
 from rgeo._numerics import pivoting
 from rgeo._numerics.dtypes import is_double
+from rgeo._numerics.sharding import layout_of, partitioned
 
 _MAY_DEADLOCK = jaxlib.version.__version_info__ < (0, 11, 1)
 # jaxlib shares out a call that it estimates at this many operations or more.
@@ -41,9 +42,9 @@ def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]
             most = max(1, int((_SHARED_WORK - 1) // max(1, work)))
             if math.prod(a.shape[:-2]) <= most:
                 return f(*matrices)
-            return lax.platform_dependent(
-                *matrices, cpu=functools.partial(piece_by_piece, f, most), default=f
-            )
+            cut = functools.partial(piece_by_piece, f, most)
+            either = functools.partial(lax.platform_dependent, cpu=cut, default=f)
+            return partitioned(either, *matrices, layout=layout_of(*matrices)[:-2])
 
         @run.def_vmap
         def _(size: int, batched: list[bool], *matrices: Array) -> tuple[Any, Any]:

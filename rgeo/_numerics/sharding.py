@@ -45,6 +45,18 @@ def layout_of(*arrays: Array) -> Layout:
     return tuple(layout)
 
 
+def is_split(*arrays: Array) -> bool:
+    """Whether any is split over explicit mesh axes."""
+    return any(any(jax.typeof(array).sharding.spec) for array in arrays)
+
+
+def gathered(x: Array) -> Array:
+    """`x`, whole on every device of an explicit mesh."""
+    if not is_split(x):
+        return x
+    return jax.sharding.reshard(x, NamedSharding(mesh_of(x), PartitionSpec()))
+
+
 def varying(kind: Any) -> frozenset[str]:
     """The axes of a `shard_map` over which an array of this type may differ."""
     return kind.manual_axis_type.varying
@@ -60,6 +72,11 @@ def with_type(x: Array, kind: Any, mesh: AbstractMesh, axes: frozenset[str] = fr
         if mesh.explicit_axes
         else x
     )
+
+
+def typed_like(x: Array, other: Array) -> Array:
+    """`x`, with the type on a mesh that a derivative at `other` asks for."""
+    return with_type(x, jax.typeof(other), mesh_of(other))
 
 
 def split_alike(tree: Result, like: Array) -> Result:

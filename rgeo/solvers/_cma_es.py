@@ -18,7 +18,16 @@ from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.linalg import matmul
 from rgeo._numerics.loops import repeat, when
 from rgeo._numerics.precision import full_precision
-from rgeo.solvers._coordinates import flatten, per_coordinate, size_of, spanning, tangent, unflatten
+from rgeo._numerics.sharding import partitioned
+from rgeo.solvers._coordinates import (
+    flatten,
+    per_coordinate,
+    require_whole,
+    size_of,
+    spanning,
+    tangent,
+    unflatten,
+)
 from rgeo.solvers._linear import normalized
 from rgeo.solvers._method import Method, Move
 from rgeo.solvers._objective import Altered, Objective, Point
@@ -109,6 +118,7 @@ class CMAES(Method):
     def _objective(self, given: Objective, gtol: ArrayLike | None) -> Objective:
         if gtol is not None or given.preconditioner(given.space.start):
             raise ValueError("'cma_es' takes no derivatives, so it has no gtol or preconditioner.")
+        require_whole(given.space, "'cma_es'")
         return _Values(given)
 
     def _init(self, space: Space, step_size: ArrayLike | None) -> _Distribution:
@@ -134,7 +144,7 @@ class CMAES(Method):
         key, draw = jax.random.split(old.key)
         z = jax.random.normal(draw, (size, len(old.live)), space.dtype) * old.live[None]
         values, best = _sample(objective, old.mean, _mixed(old.spread * z, old.axes), start)
-        new = _adapted(space, old, z[jnp.argsort(values)])
+        new = _adapted(space, old, partitioned(_take, z, jnp.argsort(values)))
 
         noise = objective.noise(best)
         level = jnp.where(values.max() - values.min() <= noise, old.level + 1, 0)
@@ -180,8 +190,12 @@ def _sample(objective: Objective, x: Arrays, steps: Arrays, best: Point) -> tupl
     """The values at the ends of these steps, and the lowest of those points and `best`."""
     ends = jax.vmap(lambda u: objective.evaluate(objective.space.retract(x, u)))(steps)
     values = jnp.where(ends.finite, ends.value, jnp.inf)
-    lowest = jax.tree.map(lambda part: part[jnp.argmin(values)], ends)
+    lowest = partitioned(_take, ends, jnp.argmin(values))
     return values, select(values.min() < best.value, lowest, best)
+
+
+def _take(tree: Any, places: Array) -> Any:
+    return jax.tree.map(lambda part: part[places], tree)
 
 
 def _mixed(weights: Array, axes: Arrays) -> Arrays:

@@ -5,8 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rgeo._leaves.paths import show
 from rgeo._leaves.space import Arrays, Space
 from rgeo._numerics.dtypes import common_dtype
+from rgeo._numerics.sharding import gathered, is_split
 
 
 def size_of(x: Arrays) -> int:
@@ -14,10 +16,19 @@ def size_of(x: Arrays) -> int:
     return sum(part.size * (1 + jnp.iscomplexobj(part)) for part in x)
 
 
+def require_whole(space: Space, user: str) -> None:
+    for path, part in zip(space.leaves, space.start, strict=True):
+        if is_split(part):
+            raise ValueError(
+                f"Leaf {show(path)} is split over a mesh's explicit axes, but {user} holds a "
+                "matrix over all the parameters. Replicate the leaf with jax.sharding.reshard."
+            )
+
+
 def flatten(arrays: Arrays) -> Array:
     """The entries in a row, a complex array's real parts before its imaginary ones."""
     pieces = [
-        piece.ravel()
+        gathered(piece).ravel()
         for part in arrays
         for piece in ((part.real, part.imag) if jnp.iscomplexobj(part) else (part,))
     ]

@@ -9,6 +9,7 @@ from rgeo._leaves.membership import check, is_member
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space
+from rgeo._numerics.sharding import is_split
 from rgeo.solvers._coordinates import size_of
 from rgeo.solvers._implicit import solve
 from rgeo.solvers._levenberg_marquardt import Factorized, MatrixFree
@@ -62,8 +63,8 @@ def least_squares(
         preconditioner: `f(x, u)` gives a tree like the tangent vector `u`: about the inverse of JᵀJ
             on it, where J is the Jacobian. It must be linear, symmetric and positive in `u`.
         matrix_free: Whether to take only products with the Jacobian, and never to store it. By
-            default that is so with a preconditioner, with over 512 parameters, or with over 16 and
-            a Jacobian of over 2²⁴ entries.
+            default that is so with a preconditioner, with leaves split over explicit mesh axes,
+            with over 512 parameters, or with over 16 and a Jacobian of over 2²⁴ entries.
 
     Returns:
         A `rgeo.solvers.Result`, whose `value` is half the sum of the losses, as SciPy's `cost` is.
@@ -91,9 +92,13 @@ def least_squares(
     objective = Residuals(space, fun, loss, f_scale, has_aux, preconditioner)
     if matrix_free is None:
         columns = size_of(space.start)
-        matrix_free = preconditioner is not None or (
-            columns > _FEW_COLUMNS
-            and (columns > _MANY_COLUMNS or columns * objective.count() > _MANY_ENTRIES)
+        matrix_free = (
+            preconditioner is not None
+            or is_split(*space.start)
+            or (
+                columns > _FEW_COLUMNS
+                and (columns > _MANY_COLUMNS or columns * objective.count() > _MANY_ENTRIES)
+            )
         )
     method = MatrixFree() if matrix_free else Factorized()
     loop = Loop(objective, method, max_steps, gtol, None, history, progress)

@@ -15,13 +15,22 @@ from rgeo._leaves.assignment import curved_name
 from rgeo._leaves.space import Arrays, Space, scale, select
 from rgeo._numerics.guards import length, safe_reciprocal
 from rgeo._numerics.loops import repeat
-from rgeo.solvers._coordinates import flatten, per_coordinate, spanning, tangent, unflatten
+from rgeo.solvers._coordinates import (
+    flatten,
+    per_coordinate,
+    require_whole,
+    spanning,
+    tangent,
+    unflatten,
+)
 from rgeo.solvers._dense import solve_normal, solve_transposed, triangle
 from rgeo.solvers._method import Method, Move
 from rgeo.solvers._objective import Point
 from rgeo.solvers._residuals import Residuals
+from rgeo.solvers._result import Status
 from rgeo.solvers._trust_region import TrustRegion
 from rgeo.solvers._units import PROBES, reach, scatter, sizes, times
+from rgeo.solvers._verdict import Finding
 
 _FIRST_DAMPING = 0.01
 # A parameter is scaled as if a change of its own size moved the residuals by this share or more.
@@ -30,12 +39,16 @@ _LEAST_EFFECT = 0.1
 
 
 class _Damping(NamedTuple):
-    """`growth` is the factor for `damping` after a failed step; `left`, the last `reducible`."""
+    """`growth` is the factor for `damping` after a failed step; `left`, the last `reducible`.
+
+    `blind` says that the Jacobian has all but lost rank, and the value all but its first digits.
+    """
 
     damping: Array
     growth: Array
     scales: Array
     left: Array
+    blind: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +56,13 @@ class Factorized(Method):
     """Factorises the whole Jacobian. The damping follows Nielsen's rule (1999)."""
 
     def _init(self, space: Space, step_size: ArrayLike | None) -> _Damping:
+        require_whole(space, "matrix_free=False")
         one = jnp.ones((), space.dtype)
-        return _Damping(_FIRST_DAMPING * one, 2 * one, 0 * flatten(space.start), jnp.inf * one)
+        scales = 0 * flatten(space.start)
+        return _Damping(_FIRST_DAMPING * one, 2 * one, scales, jnp.inf * one, jnp.array(False))
+
+    def _resume(self, space: Space, memory: _Damping, step_size: ArrayLike | None) -> _Damping:
+        return self._init(space, step_size)._replace(blind=memory.blind)
 
     def _move(self, objective: Any, start: Point, memory: _Damping, step_size: Any) -> Move:
         space, x, epsilon = objective.space, start.x, objective.space.epsilon
@@ -94,12 +112,20 @@ class Factorized(Method):
         redundant = jnp.any(margins < 0)
         damping = memory.damping * jnp.where(taken, eased, memory.growth)
         damping = jnp.maximum(damping, jnp.where(redundant, epsilon ** (2 / 3), epsilon**4))
-        kept = _Damping(damping, jnp.where(taken, 2, 2 * memory.growth), scales, reducible)
+        weak = jnp.any(margins < epsilon ** (2 / 3) * columns)
+        blind = weak & (blur > start.value / 1024) & (blur < start.value / 16)
+        kept = _Damping(damping, jnp.where(taken, 2, 2 * memory.growth), scales, reducible, blind)
         opens_up = held_back & (memory.growth == 2) & (damping < memory.damping / 2)
         closes_in = (opens_up & ~redundant) | (reducible < 0.9 * memory.left)
         hopeful = jnp.where(taken, closes_in, foretold > 16 * epsilon * start.value)
         stuck = ~(damping < epsilon**-2)
-        return Move(select(taken, end, start), kept, stuck, 3, 0, hopeful, solved)
+        return Move(select(taken, end, start), kept, stuck, 3, 0, hopeful, solved & ~blind)
+
+    def _examine(self, objective: Any, at: Point, memory: _Damping, may_polish: Array) -> Finding:
+        """Where large terms cancel, a valley that looks level may lead far down."""
+        found = super()._examine(objective, at, memory, may_polish)
+        doubtful = memory.blind & (found.status == int(Status.CONVERGED))
+        return found._replace(status=jnp.where(doubtful, int(Status.STALLED), found.status))
 
 
 @dataclasses.dataclass(frozen=True)

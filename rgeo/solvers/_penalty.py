@@ -73,7 +73,7 @@ class Face(Objective):
         super().__init__(whole.space, whole._fun, whole._grad, whole._has_aux)
         self._whole, self._x = whole, x
         self.held = [
-            jnp.zeros(part.shape, bool)
+            jnp.zeros_like(part, bool)
             if weights is None
             else ((part == 0) & (weights > 0)) | bool(curved_name(leaf.manifold))
             for leaf, part, weights in zip(
@@ -85,9 +85,9 @@ class Face(Objective):
         """The point that `y` stands for, and which of its entries follow `y`."""
         points, free = [], []
         for part, x, held, weights in zip(y, self._x, self.held, self._whole.weights, strict=True):
-            crossed = False if weights is None else (weights > 0) & ~same_side(x, part)
+            crossed = held if weights is None else (weights > 0) & ~same_side(x, part)
             points.append(jnp.where(held, x, jnp.where(crossed, 0, part)))
-            free.append(~held & ~jnp.asarray(crossed))
+            free.append(~held & ~crossed)
         return points, free
 
     def _differentiate(self, x: Arrays) -> tuple[tuple[Array, Any], Arrays]:

@@ -100,15 +100,19 @@ class ProximalGradient(Method):
         heading, y = objective.step(start, rates)
         end, step = objective.evaluate(y), times(rates, heading)
 
+        # A penalised leaf's heading is in the surrounding space's metric, which may not be its own.
+        headings = zip(objective.weights, heading, space.each("gradient", x, heading), strict=True)
+        downhill = [plain if w is None else own for w, plain, own in headings]
+
         noise, recent = objective.noise(start), jnp.roll(memory.recent, 1).at[0].set(start.value)
-        allowed = recent.max() + noise - space.inner(x, step, heading) / 1024
+        allowed = recent.max() + noise - space.inner(x, step, downhill) / 1024
         taken = (end.finite & (end.value <= allowed)) | fixed
         # Where an entry keeps its sign, the change of the gradient shows the curvature.
         pairs = zip(objective.weights, x, y, strict=True)
         smooth = [jnp.array(True) if w is None else same_side(a, b) | (w == 0) for w, a, b in pairs]
         along = times(smooth, step)
         change = times(smooth, add(space.transport(y, x, end.grad), -1, start.grad))
-        fall, bend = space.inner(x, along, heading), space.inner(x, along, change)
+        fall, bend = space.inner(x, along, downhill), space.inner(x, along, change)
         growth = jnp.where(bend > 0, fall / bend, jnp.where(fall > 0, 4, 1))
         rate = memory.rate * jnp.where(taken, jnp.clip(growth, 1e-3, 1e3), 0.25)
 
@@ -127,7 +131,7 @@ class ProximalGradient(Method):
         due = (kept.calm % _CALM == _CALM - 1) | (kept.age % (4 * _STALE) == 0)
         stuck = _is_stuck(space, kept)
         return Move(
-            select(taken, end, start), kept, stuck, 1 + (products > 0), products, True, due=due
+            select(taken, end, start), kept, stuck, 1 + jnp.sign(products), products, True, due=due
         )
 
     def _examine(self, objective: Any, at: Point, memory: _Memory, may_polish: Array) -> Finding:

@@ -13,6 +13,7 @@ from rgeo._leaves.space import Arrays, Space, total
 from rgeo._numerics.arguments import require_positive
 from rgeo._numerics.dtypes import widen
 from rgeo._numerics.precision import full_precision
+from rgeo._numerics.sharding import typed_like
 from rgeo.solvers._coordinates import flatten
 from rgeo.solvers._objective import Objective, Preconditioner, traced_once
 from rgeo.solvers._units import times
@@ -75,7 +76,11 @@ class Residuals(Objective):
             weighted = parts if self._loss == "linear" else times(weights, parts)
             return flatten(weighted).astype(self.space.dtype)
 
-        return Linearized(row(found), lambda u: row(change(u)), lambda y: row(self._found(y)))
+        return Linearized(
+            row(found),
+            lambda u: row(change(list(map(typed_like, u, x)))),
+            lambda y: row(self._found(y)),
+        )
 
     def _found(self, x: Arrays) -> Arrays:
         return self._call(self.space.tree(x))[0]

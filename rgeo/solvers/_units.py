@@ -15,6 +15,7 @@ from rgeo._leaves.assignment import curved_name
 from rgeo._leaves.space import Arrays, Space, scale
 from rgeo._numerics.guards import safe_reciprocal, safe_rsqrt
 from rgeo._numerics.loops import repeat, while_loop
+from rgeo._numerics.sharding import typed_like
 from rgeo.manifolds._factors import factor_squares, scale_factors
 from rgeo.solvers._coordinates import tangent
 from rgeo.solvers._linear import Operator
@@ -78,7 +79,7 @@ def scatter(like: Arrays, seed: ArrayLike) -> Arrays:
         for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 0x27D4EB2F):
             bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
         even = (bits >> 8).astype(part.real.dtype) / 2**23 - 1
-        return (even + jnp.where(even < 0, -0.5, 0.5)).astype(part.dtype)
+        return typed_like((even + jnp.where(even < 0, -0.5, 0.5)).astype(part.dtype), part)
 
     return [
         numbers(part, 2 * i) + (1j * numbers(part, 2 * i + 1) if jnp.iscomplexobj(part) else 0)

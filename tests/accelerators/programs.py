@@ -81,7 +81,8 @@ def optimizer(make, real):
 
 
 def solver(solve, real):
-    return _on_tree(lambda *problem: solve(*problem).x, real)
+    """A few steps, since two platforms' long runs drift apart."""
+    return _on_tree(lambda *problem: solve(*problem, max_steps=3).x, real)
 
 
 def sampler(make, real):
@@ -122,7 +123,7 @@ PROGRAMS = {
         (step, CASES | LARGE),
         (optimizer, EVERY_OPTIMIZER),
         (solver, SOLVERS),
-        (sampler, SAMPLERS),
+        (sampler, SAMPLERS | {"nuts": functools.partial(rgeo.mcmc.nuts, max_depth=3)}),
     ]
     for name, entry in table.items()
 } | {"sparse": sparse}

@@ -93,6 +93,22 @@ def test_a_large_problem_stores_no_jacobian_and_takes_a_preconditioner(x64):
     np.testing.assert_allclose(found.x, truth, atol=1e-9)
 
 
+def test_a_valley_of_large_terms_that_cancel_is_no_success_in_float32():
+    t = np.linspace(0, 3, 30, dtype="float32")
+    y = 0.4 + 2 * np.exp(-1.3 * t) - 1.5 * np.exp(-2.2 * t)
+
+    def solve(size):
+        def residuals(b):
+            return b[0] + b[1] * jnp.exp(-b[3] * t) + b[2] * jnp.exp(-b[4] * t) - y
+
+        start = jnp.stack([0.4, size, 0.5 - size, 1.66, 1.66 + 1.5 / size])
+        return rgeo.least_squares(residuals, start, {})
+
+    found = jax.vmap(solve)(np.float32([100, 150, 200, 300]))
+    assert (found.status == Status.STALLED).any()
+    assert np.all(~found.success | (found.value < 1e-9))
+
+
 def test_redundant_parameters_and_failures(x64):
     a = frame((12, 10))[:, [*range(9), 0]]
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -99,7 +100,7 @@ JOBS |= {name: draw(make) for name, make in SAMPLERS.items()}
 # By default every piece of machinery runs in some mode, and so does every pairing that is hard.
 STRICT = ("adamw", "centred-rmsprop", "lift", "dog", "landing", "fixed-norm", "clip", "window")
 STRICT += ("LBFGS", "trust_region", "least_squares", "hmc")
-PER_DEVICE = ("adamw", "muon", "average", "stabilize", "rowwise", "LBFGS", "hmc")
+PER_DEVICE = ("adamw", "muon", "average", "stabilize", "rowwise", "lbfgs", "hmc")
 SPLIT = {
     "rows": ("adamw", "muon", "additive", "rowwise", "sghmc"),
     "columns": ("global-clip", "dog", "lbfgs"),
@@ -170,6 +171,10 @@ def test_explicit_mesh_axes(job_and_split):
     params = jax.device_put(params, NamedSharding(mesh, layout))
     # A mesh that is only on the arrays must do as well as one that is set.
     with contextlib.nullcontext() if split == "columns" else jax.set_mesh(mesh):
+        if split != "members" and job in (JOBS["CMAES"], JOBS["least_squares"]):
+            with pytest.raises(ValueError, match=r"'ball' is split.*Replicate"):
+                jax.eval_shape(job, params, 0.1)
+            return
         found = jax.eval_shape(job, params, 0.1)
     assert all("i" in x.sharding.spec for x in found.values())
 
