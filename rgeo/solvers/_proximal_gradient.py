@@ -16,7 +16,7 @@ from rgeo.solvers._objective import Objective, Point
 from rgeo.solvers._penalty import Face, Penalized, same_side
 from rgeo.solvers._probing import rounding
 from rgeo.solvers._result import Status
-from rgeo.solvers._units import PROBES, balance, everywhere, sizes, times
+from rgeo.solvers._units import PROBES, balance, everywhere, scatter, sizes, times
 from rgeo.solvers._verdict import Finding, examine
 
 # A step may rise to the highest of so many earlier values.
@@ -140,6 +140,8 @@ class ProximalGradient(Method):
         blur = rounding(objective, at, [jnp.ones_like(part.real) for part in x])[1]
         pairs = zip(objective.weights, at.egrad, strict=True)
         forces = [(jnp.abs(g) + (0 if w is None else w)).astype(g.dtype) for w, g in pairs]
+        # Mixed signs keep their size on the way through the tangent space and the metric.
+        forces = space.each("gradient", x, times(list(map(jnp.sign, scatter(x, 0))), forces))
         limits = add(scale(4, blur), 16 * space.epsilon, sizes(space, x, forces))
         flat = [a <= b for a, b in zip(sizes(space, x, at.grad), limits, strict=True)]
         holds = everywhere([ok | ~held for ok, held in zip(flat, face.held, strict=True)])

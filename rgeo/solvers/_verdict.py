@@ -131,11 +131,11 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
 
         # A flat direction promises what its slope would gain over the parameters' own size.
         span = objective.extent(y, unit) * safe_reciprocal(size)
-        promise = jnp.where(first & ~_is_short(space, x, step), foretold, 0)
         # At a corner of a polytope the metric has a tip, round which the slope turns within a tiny
         # part of that size. A direction that bends down there, and shows no gain, is no valley.
         sharp = -solution.curvature > 64 * jnp.maximum(steepness / span, space.epsilon)
         at_tip = is_curved & in_valley & sharp
+        promise = jnp.where(first & ~at_tip & ~_is_short(space, x, step), foretold, 0)
         promise = jnp.where(wanted & (s.stage == _FLAT) & ~at_tip, jnp.abs(fall) * span, promise)
         newton_end = select(first, end, s.newton_end)
         gained = lowest.value < at.value - jnp.where(leap >= 0, noise_seen, noise)
