@@ -5,7 +5,7 @@ import enum
 import functools
 import pkgutil
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 
 def publish(*modules: ModuleType) -> None:
@@ -29,5 +29,5 @@ def _reduce(name: str, value: Any) -> tuple[Any, ...]:
     if isinstance(value, enum.Enum):
         return _restore, (name, value.value)
     if isinstance(value, tuple):
-        return _restore, (name, *value.__getnewargs__())
+        return _restore, (name, *cast(Any, value).__getnewargs__())
     return _restore, (name,), vars(value)

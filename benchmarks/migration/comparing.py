@@ -32,7 +32,7 @@ def normal(shape: tuple[int, ...], seed: int, dtype: Any = float) -> np.ndarray:
     return real + 1j * imaginary if np.dtype(dtype).kind == "c" else real
 
 
-def sample(m: rgeo.Manifold, shape: tuple[int, ...], dtype: Any = float) -> list[np.ndarray]:
+def sample(m: rgeo.Manifold, shape: tuple[int, ...], dtype: Any = float) -> list[Any]:
     """Two points, two tangent vectors at the first, an array, and an array near that point."""
     x = m.random(jax.random.key(0), shape, dtype)
     u, v, w = (0.15 * m.random_tangent(jax.random.key(seed), x) for seed in (1, 2, 3))

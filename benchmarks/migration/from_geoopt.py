@@ -41,7 +41,7 @@ def _manifolds() -> dict[str, tuple[Any, ...]]:
     complement = rgeo.Sphere(subspace=scipy.linalg.null_space(basis.T))
     ball, sphere = rgeo.PoincareBall(0.7), rgeo.Sphere()
     below, above = rgeo.Stereographic(-1.3), rgeo.Stereographic(0.6)
-    pairs = [
+    pairs: list[tuple[Any, ...]] = [
         ("Euclidean(1)", geoopt.Euclidean(1), rgeo.Euclidean(1), (2, 3)),
         ("Sphere", geoopt.Sphere(), sphere, (2, 4)),
         ("Sphere(intersection=)", geoopt.Sphere(T(basis)), rgeo.Sphere(subspace=basis), (2, 5)),
@@ -83,7 +83,7 @@ def _pair(g: Any, name: str, *args: Any, ours: Callable[..., Any], **keywords: A
 
 def _methods(g: Any, m: rgeo.Manifold, shape: tuple[int, ...], dtype: Any = float) -> Pairs:
     x, y, u, v, a, near = sample(m, shape, dtype)
-    renamed = {
+    renamed: dict[str, tuple[Any, ...]] = {
         "projx": (m.project, near),
         "proju": (m.project_tangent, x, a),
         "egrad2rgrad": (m.gradient, x, a),
@@ -204,7 +204,8 @@ def _product() -> Pairs:
 
 
 def _linalg() -> Pairs:
-    x, pairs = sample(rgeo.SPD(), (3, 3))[0], {}
+    x = sample(rgeo.SPD(), (3, 3))[0]
+    pairs: Pairs = {}
     for name in ("sqrtm", "inv_sqrtm1", "logm", "expm"):
         ours = getattr(rgeo.linalg, name.removesuffix("1"))
         pairs |= _pair(geoopt.linalg, f"sym_{name}", x, ours=ours)
