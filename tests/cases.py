@@ -188,16 +188,20 @@ def having(operation, cases=MANIFOLDS):
     return {name: case for name, case in cases.items() if operation not in LACKS.get(name, ())}
 
 
-def each(name, table, always=None):
+def each(name, table, always=None, indirect=False):
     """Runs a test on each entry. If `always` names some, the others need `--exhaustive`."""
     if not isinstance(table, dict):
         table = {str(value): value for value in table}
     marks = {
         key: () if always is None or key in always else pytest.mark.exhaustive for key in table
     }
-    return pytest.mark.parametrize(
-        name, [pytest.param(value, id=key, marks=marks[key]) for key, value in table.items()]
-    )
+    values = [pytest.param(value, id=key, marks=marks[key]) for key, value in table.items()]
+    return pytest.mark.parametrize(name, values, indirect=indirect)
+
+
+def usually(dtype):
+    """For a costly test with the `dtype` fixture: the other dtype needs `--exhaustive`."""
+    return each("dtype", ["float32", "float64"], [dtype], indirect=True)
 
 
 def stepper(tx, manifolds):

@@ -49,7 +49,7 @@ def test_passes_check_manifold_in_float64(case, x64):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float64"))
 
 
-@each("case", VARIANTS, ["canonical-complex-wide"])
+@each("case", VARIANTS, ["sphere-axes"])
 def test_other_settings_pass_check_manifold(case):
     rgeo.testing.check_manifold(case.manifold, case.shape, case.dtype("float32"))
 
@@ -73,7 +73,7 @@ def test_unflattening_skips_the_constructors_checks(case):
     assert jax.tree.leaves(structure.unflatten([-1.0] * len(leaves))) == [-1.0] * len(leaves)
 
 
-@each("case", MANIFOLDS, OWN_STEPS)
+@each("case", MANIFOLDS, FAMILIES)
 def test_a_zero_step_keeps_every_bit_even_slightly_off_the_manifold(case):
     x = np.array(case.point()) * np.float32(1 + 1e-5)
     x.flat[0] = -0.0

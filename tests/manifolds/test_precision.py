@@ -7,8 +7,7 @@ from benchmarks.precision import CASES, errors
 from tests.cases import each
 
 # The others meet SciPy or a closed form in their own files, or in a test below.
-USUAL = ("Grassmann", "SpecialOrthogonal", "Simplex", "SiegelUpperHalf", "Correlation", "Skew")
-USUAL += ("Sphere", "SpecialLinear", "SPD, affine", "SPD, log_cholesky", "SPD, stein")
+USUAL = ("Sphere", "Grassmann", "SpecialOrthogonal", "Simplex", "SPD, affine", "Correlation")
 
 
 @each("case", CASES, USUAL)

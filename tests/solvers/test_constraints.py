@@ -9,13 +9,14 @@ import scipy.optimize
 
 import rgeo
 from rgeo.solvers import Solver, Status
-from tests.cases import each, normal
+from tests.cases import each, normal, usually
 from tests.problems import METHODS, eigenvector, matrix
 
 SPHERE = rgeo.Sphere()
 
 
 @each("method", METHODS, ["lbfgs"])
+@usually("float64")
 def test_an_eigenvector_under_linear_constraints_at_any_scale(method, dtype):
     rows = normal((2, 8), 5, "float64")
     basis = scipy.linalg.null_space(rows)
@@ -67,6 +68,7 @@ def test_non_negative_pca_equals_slsqp(x64):
     np.testing.assert_allclose(pushes, 2 * (-found.value * found.x - c @ found.x), atol=1e-8)
 
 
+@usually("float32")
 def test_verdicts_on_trees_of_constraints(dtype):
     def solve(height, cap):
         return rgeo.minimize(

@@ -20,6 +20,7 @@ def test_the_start_has_no_part_in_the_derivative():
     assert not in_start.any()
 
 
+@pytest.mark.exhaustive
 def test_a_subspace_its_value_and_aux_have_the_derivatives_of_eigh(x64):
     weights = normal((8, 8), 3, "float64")
 

@@ -57,7 +57,7 @@ def test_losses_equal_scipys(loss, x64):
     np.testing.assert_allclose(found.x, peer.x, rtol=1e-6)
 
 
-@BOTH
+@each("matrix_free", [False, True], ["True"])
 def test_trees_of_real_and_complex_residuals_on_manifolds(matrix_free, x64):
     a, b = normal((2, 9, 3), 2, "float64")
 

@@ -32,7 +32,7 @@ def test_reaches_the_known_optimum(pair, x64):
 
 
 @each("name", ["brockett", "rosenbrock"], ["brockett"])
-@each("method", METHODS, ["gd", "lbfgs", "trust_region"])
+@each("method", METHODS, ["lbfgs"])
 def test_float32_defaults_work_at_any_scale_and_again_from_the_optimum(name, method):
     fun, x0, manifolds, optimum = PROBLEMS[name]()
 

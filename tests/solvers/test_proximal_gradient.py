@@ -9,10 +9,11 @@ from sklearn.linear_model import Lasso
 
 import rgeo
 from rgeo.solvers import ProximalGradient, Status
-from tests.cases import each, normal
+from tests.cases import each, normal, usually
 from tests.problems import frame
 
 
+@usually("float64")
 def test_a_lasso_in_unlike_units_equals_scikit_learns(dtype):
     features = normal((60, 30), 0, "float64") * np.logspace(-2, 2, 30)
     targets = features[:, 10:20] @ normal(10, 1, "float64") + normal(60, 2, "float64") + 7
@@ -55,6 +56,7 @@ SHAPES = {
 
 
 @each("setting", SHAPES, ["frame"])
+@usually("float32")
 def test_sparse_pca_meets_the_conditions_for_a_minimum(setting, dtype):
     manifold, k, wide = setting
     turn = (lambda x: x.T) if wide else (lambda x: x)

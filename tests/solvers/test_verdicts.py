@@ -8,7 +8,7 @@ import scipy.optimize
 
 import rgeo
 from rgeo.solvers import Status
-from tests.cases import each, normal
+from tests.cases import each, normal, usually
 from tests.problems import METHODS
 
 NAMED = {name: name for name in METHODS}
@@ -64,10 +64,12 @@ def test_every_start_succeeds_on_a_linear_function(method):
 
 
 @USUAL
+@usually("float32")
 def test_a_minimum_on_the_edge_of_the_simplex_is_found(method, dtype):
     def solve(v):
         start = jnp.full(20, 1 / 20, dtype)
-        return rgeo.minimize(lambda x: jnp.sum((x - v) ** 2), start, rgeo.Simplex(), method, 5000)
+        # One entry is within 1e-4 of leaving the edge, and gradient descent nears it slowly.
+        return rgeo.minimize(lambda x: jnp.sum((x - v) ** 2), start, rgeo.Simplex(), method, 10**5)
 
     targets = normal((50, 20), 0, dtype.name)
     shifts = (np.cumsum(-np.sort(-targets), 1) - 1) / np.arange(1, 21)
