@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from flax.training.train_state import TrainState
 from jax.sharding import PartitionSpec
 
@@ -55,7 +54,7 @@ def test_linen_train_state(boxed):
 
 
 @pytest.mark.parametrize("form", ["pattern", "metadata", "sharded"])
-def test_nnx_optimizer(form):
+def test_nnx_optimizer(form, nnx):
     manifold = SPHERE if form == "sharded" else STIEFEL
     declared = {"pattern": {}, "metadata": {"manifold": manifold}}
     metadata = declared.get(form, {"manifold": manifold, "out_sharding": ("rows", None)})
@@ -76,7 +75,7 @@ def test_nnx_optimizer(form):
     assert all(buffer.is_fully_replicated != (form == "sharded") for buffer in buffers)
 
 
-def test_a_box_adds_nothing_to_a_path():
+def test_a_box_adds_nothing_to_a_path(nnx):
     tree = {"value": {"kernel": nnx.Param(jnp.ones(4))}, "query": nnx.Param(jnp.ones(4))}
     for pattern in ("**/value", "value/kernel", "value/kernel/value"):
         found = rgeo.project(tree, {pattern: SPHERE})

@@ -1,24 +1,18 @@
+import importlib
+
 import pytest
 
-import equinox_sphere
-import haiku_hyperbolic
-import linen_rnn
-import nnx_convolution
-import optax_ensemble
 import spd_network
 from tests.cases import each
 
+EXAMPLES = "linen_rnn", "nnx_convolution", "haiku_hyperbolic", "equinox_sphere", "optax_ensemble"
 
-@each(
-    "example",
-    {
-        m.__name__: m
-        for m in (linen_rnn, nnx_convolution, haiku_hyperbolic, equinox_sphere, optax_ensemble)
-    },
-    ["nnx_convolution", "equinox_sphere"],
-)
-def test_a_short_run_learns_and_stays_on_its_manifolds(example):
-    scores = example.main(steps=400)
+
+@each("example", {name: name for name in EXAMPLES}, ["nnx_convolution", "equinox_sphere"])
+def test_a_short_run_learns_and_stays_on_its_manifolds(example, request):
+    if example == "nnx_convolution":
+        request.getfixturevalue("nnx")
+    scores = importlib.import_module(example).main(steps=400)
     assert scores.accuracy > 0.8
     assert scores.residual < 1e-6
 
