@@ -40,10 +40,6 @@ class Pair(NamedTuple):
 class Conformal(Gyrospace):
     """Vectors under the metric (2 / (1 - c|x|²))² times the Euclidean one."""
 
-    def _radius(self, x: Array) -> Array:
-        """The Euclidean length that points stay below."""
-        return 1 / jnp.sqrt(self._c(x))
-
     def _tanh_over(self, z: Array) -> Array:
         return series.tanh_over(z)
 

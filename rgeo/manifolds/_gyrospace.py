@@ -50,7 +50,8 @@ class Gyrospace(Manifold):
         raise NotImplementedError
 
     def _radius(self, x: Array) -> Array:
-        raise NotImplementedError
+        """The length that a ball's points stay below, and the hyperboloid's least time."""
+        return 1 / jnp.sqrt(self._c(x))
 
     def _separation(self, x: Array, y: Array) -> tuple[Array, Array]:
         """sinh²(√c dist / 2) / c, and cosh²(√c dist / 2)."""

@@ -153,9 +153,6 @@ class Lorentz(Gyrospace):
     def _c(self, x: Array) -> Array:
         return scalar(self.c, x)
 
-    def _radius(self, x: Array) -> Array:
-        return 1 / jnp.sqrt(self._c(x))
-
     def _time(self, x: Array) -> Array:
         return jnp.sqrt(1 / self._c(x) + space_dot(x, x))
 
