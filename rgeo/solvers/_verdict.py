@@ -131,6 +131,11 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
 
         # A flat direction promises what its slope would gain over the parameters' own size.
         span = objective.extent(y, unit) * safe_reciprocal(size)
+        # One that hardly matters can make that size tiny. A steep slope then still promises what
+        # it would gain against a curvature of 1.
+        gentle = jnp.abs(fall) <= 4 * jnp.sqrt(noise_seen)
+        slight = gentle | _is_short(space, x, times(units, scale(fall, heading)))
+        span = jnp.where(slight, span, jnp.maximum(span, jnp.abs(fall)))
         # At a corner of a polytope the metric has a tip, round which the slope turns within a tiny
         # part of that size. A direction that bends down there, and shows no gain, is no valley.
         sharp = -solution.curvature > 64 * jnp.maximum(steepness / span, space.epsilon)
@@ -154,8 +159,7 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
         stays_away = (leap >= 0) & jnp.where(leaping, end.finite, falls)
         stage = s.stage + 1 + jnp.where((leap >= 0) & ~stays_away, _RETURNS - returns, 0)
         here = select(stays_away, select(leaping, end, lowest), at)
-        level = solution.cut_short & (jnp.abs(fall) <= 4 * jnp.sqrt(noise_seen))
-        valley = select((leap < 0) & level, heading, s.valley)
+        valley = select((leap < 0) & solution.cut_short & gentle, heading, s.valley)
         return _Inquiry(stage, here, solution, valley, s.promise + promise, newton_end, finding)
 
     def goes_on(s: _Inquiry) -> Array:

@@ -26,6 +26,21 @@ def test_a_decay_whose_parameters_differ_a_millionfold_is_fitted(method, dtype):
 
 
 @pytest.mark.exhaustive
+def test_derivatives_that_overflow_give_no_success():
+    """A quotient's derivative squares the divisor, which float32 cannot hold here."""
+    t = np.linspace(15, 850, 60, dtype="float32")
+
+    def cost(b):
+        curve = jnp.polyval(b[:4], t) / (1 + t * jnp.polyval(b[4:], t))
+        return jnp.sum((curve - 20 * t / (100 + t)) ** 2)
+
+    spread = np.exp(np.random.default_rng(0).normal(size=(200, 7)))
+    starts = np.float32([2e12, -5e12, -2e11, -1e10, 8e10, 1e13, 1e12] * spread)
+    found = jax.vmap(lambda b: rgeo.minimize(cost, b, {}, "cg"))(starts)
+    assert not jnp.any(found.success & (found.value > 1e-3))  # The least value is 0.
+
+
+@pytest.mark.exhaustive
 @USUAL
 def test_the_edges_of_a_cone_are_no_minima(method):
     def fun(x, which):
