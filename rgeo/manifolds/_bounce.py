@@ -1,4 +1,4 @@
-"""Transport along a step that may bounce off an edge."""
+"""What an edge does to a step, which may bounce off it or stop on it."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,6 +8,7 @@ from rgeo.manifolds._forms import form
 from rgeo.manifolds._operations import POINT, VECTOR
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.birkhoff import Birkhoff
+from rgeo.manifolds.bounded_spectrum import BoundedSpectrum
 from rgeo.manifolds.simplex import Simplex
 
 
@@ -21,3 +22,14 @@ def transport_along(manifold: Manifold, x: Array, u: Array, y: Array, v: Array) 
 def _mirrored(manifold: Manifold, x: Array, u: Array, y: Array, v: Array) -> Array:
     """These step in √x. An entry that passed through 0 now travels the other way."""
     return manifold.transport(x, y, jnp.where(2 * x + u < 0, -v, v))
+
+
+@derived((POINT, VECTOR, POINT), VECTOR, needs=())
+def held_back(manifold: Manifold, x: Array, u: Array, y: Array) -> Array:
+    """The part of the step `u` from `x` to `y` that was not taken. Only a closed set has one."""
+    return jnp.zeros_like(u)
+
+
+@form(held_back, BoundedSpectrum)
+def _clipped(manifold: Manifold, x: Array, u: Array, y: Array) -> Array:
+    return x + u - y

@@ -88,6 +88,8 @@ class Nesterov(Method):
             step = take(objective, ahead, unit, fall, (step_size * fall).astype(space.dtype))
 
         move = add(coast, step.length, unit)
+        if lost := space.held_back(ahead.x, scale(step.length, unit), step.end.x):
+            move = add(move, -1, lost)
         failed = (step.length == 0) & (step_size is None)
         opposed = self.restart & (space.inner(ahead.x, unit, move) < 0)
         kept = _Momentum(

@@ -27,12 +27,14 @@ class Step(NamedTuple):
         heading: The direction, transported there.
         length: Its length.
         slope: The slope there, where that at the start is -1.
+        share: How much of the gain that the slope promised is left, if a bound stopped the step.
     """
 
     end: Point
     heading: Arrays
     length: Array
     slope: Array
+    share: Array
 
 
 class _Trial(NamedTuple):
@@ -58,7 +60,11 @@ def take(objective: Objective, start: Point, unit: Arrays, fall: Array, length: 
     u = scale(length, unit)
     end = objective.evaluate(space.retract(start.x, u))
     heading = space.transport_along(start.x, u, end.x, unit)
-    return Step(end, heading, length, space.inner(end.x, end.grad, heading) / fall)
+    share = jnp.ones_like(fall)
+    if lost := space.held_back(start.x, u, end.x):
+        share += space.inner(start.x, start.grad, lost) / (fall * length)
+        share = jnp.where((share > 0) & (share < 1), share, 1)
+    return Step(end, heading, length, space.inner(end.x, end.grad, heading) / fall, share)
 
 
 def search(
@@ -83,7 +89,7 @@ def search(
         blurred = objective.is_blurred(start, step.end, s.length / extent)
         rise = (step.end.value - start.value) / fall
         rise = jnp.where(blurred, s.length * (step.slope - 1) / 2, rise)
-        excess = jnp.where(step.end.finite, rise + decrease * s.length, jnp.nan)
+        excess = jnp.where(step.end.finite, rise + decrease * s.length * step.share, jnp.nan)
         trial = _Trial(s.length, excess, step.slope + decrease)
 
         accepted = (excess <= 0) & (jnp.abs(step.slope) <= flatness)
@@ -101,7 +107,7 @@ def search(
         jnp.maximum(guess, objective.space.epsilon * extent),
         _Trial(zero, zero, decrease - one),
         _Trial(jnp.inf * one, jnp.nan * one, jnp.nan * one),
-        Step(start, unit, zero, -one),
+        Step(start, unit, zero, -one, one),
         jnp.zeros((), jnp.int32),
         ~(fall > 0),
     )

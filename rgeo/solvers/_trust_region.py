@@ -107,7 +107,7 @@ def attempt(
     step = take(objective, start, unit, fall, length)
     blurred = objective.is_blurred(start, step.end, length / objective.extent(start.x, unit, 0))
     gain = jnp.where(blurred, fall * length * (1 - step.slope) / 2, start.value - step.end.value)
-    quality = gain / start.grad_norm / foretold
+    quality = gain / start.grad_norm / (foretold * step.share)
     # A wrong gradient promises gains that no value shows, down to the shortest steps.
     unseen = blurred & (step.slope < -0.99) & (step.end.value > start.value)
     valid = step.end.finite & ~unseen & ~jnp.isnan(quality)

@@ -14,7 +14,7 @@ from tests.operations import ROWS, arguments, call
 
 SCALE = 1.5
 # Between them they have every operation, and no default is right for the hyperboloid.
-INNER = {"lorentz": MANIFOLDS["lorentz"], "stiefel": MANIFOLDS["stiefel"]}
+INNER = {name: MANIFOLDS[name] for name in ("lorentz", "stiefel", "bounded")}
 # The power of the scale in each result, from the definitions and not from the table.
 POWERS = {"inner": 2, "squared_dist": 2, "factor_squares": 2, "gradient": -2, "hessian": -2}
 POWERS |= {"norm": 1, "dist": 1, "to_frame": 1, "position": 1, "pair_dists": 1, "pair_squares": 2}
