@@ -14,6 +14,8 @@ from rgeo.solvers._linear import Operator, calibrated, conjugate_gradients, norm
 from rgeo.solvers._method import Method, Move
 from rgeo.solvers._objective import Objective, Point
 
+_FEW = 32
+
 
 class Region(NamedTuple):
     radius: Array  # In the norm of the preconditioner's inverse; 0 before the first step.
@@ -60,9 +62,12 @@ class TrustRegion(Method):
         self, objective: Objective, start: Point, memory: Region, step_size: ArrayLike | None
     ) -> Move:
         space, steepest = objective.space, jnp.maximum(memory.steepest, start.grad_norm)
-        # Solving ever more exactly as the gradient falls makes the convergence quadratic.
-        tolerance = jnp.clip(start.grad_norm / steepest, space.epsilon**0.5, 0.1)
-        most = self.max_inner_steps or min(2 * sum(part.size for part in start.x), 2**30)
+        count, fallen = sum(part.size for part in start.x), start.grad_norm / steepest
+        # Solving ever more exactly as the gradient falls makes the convergence quadratic. Where
+        # minima are not isolated, that would chase curvature as small as the gradient through
+        # thousands of products, so a larger problem settles for order 3/2.
+        tolerance = jnp.clip(fallen if count <= _FEW else fallen**0.5, space.epsilon**0.5, 0.1)
+        most = self.max_inner_steps or min(2 * count, 2**30)
         x, (hessian, given) = start.x, self._model(objective, start)
         first = stretch = jnp.ones_like(steepest)
         if given:
