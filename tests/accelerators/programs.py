@@ -67,6 +67,7 @@ def _on_tree(f, real):
             return sum(jnp.sum((x[name] - free[name]) ** 2) for name in x)
 
         x = {name: case.manifold.origin(case.shape, real) for name, case in TREE.items()}
+        x["euclidean"] += 1  # A norm of 0 cannot be kept.
         return f(height, jax.tree.map(_unknown, x), manifolds)
 
     return run, (free,)
