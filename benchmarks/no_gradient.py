@@ -2,20 +2,35 @@
 
 The cost is the sum of absolute errors over 30 points, a fifth of which are wrong. A run counts the
 evaluations until it is within 1e-4 of the cost of the true rotation, from ten random problems.
+pymanopt's own logarithms and centroids would take hours over that many, so it is lent rgeo's.
 """
 
 import contextlib
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
 import pymanopt
+from pymanopt.optimizers.nelder_mead import compute_centroid
 from scipy.stats import special_ortho_group
 
 import rgeo
 from benchmarks.timing import table
 
-RUNS, ACCURACY, MOST = 10, 1e-4, 20_000
+RUNS, ACCURACY, MOST = 10, 1e-4, 5_000
+ROTATIONS = rgeo.SpecialOrthogonal()
+_mean = jax.jit(lambda points: rgeo.frechet_mean(ROTATIONS, points))
+
+
+class Rotations(pymanopt.manifolds.SpecialOrthogonalGroup):
+    def log(self, point_a: np.ndarray, point_b: np.ndarray) -> np.ndarray:
+        return point_a.T @ np.asarray(ROTATIONS.log(point_a, point_b))
+
+
+def centroid(manifold: Any, points: list[np.ndarray]) -> np.ndarray:
+    mean = np.asarray(_mean(np.stack(points)))
+    return mean if np.isfinite(mean).all() else compute_centroid(manifold, points)
 
 
 def cost(rotation: Any, points: Any, seen: Any) -> Any:
@@ -36,8 +51,7 @@ def ours(size: int) -> list[float]:
     @jax.jit
     def solve(data: Any) -> Any:
         method, steps = rgeo.solvers.CMAES(), MOST // population
-        manifold = rgeo.SpecialOrthogonal()
-        return rgeo.minimize(cost, np.eye(size), manifold, method, steps, args=data, history=True)
+        return rgeo.minimize(cost, np.eye(size), ROTATIONS, method, steps, args=data, history=True)
 
     counts = []
     for data, goal in (problem(size, seed) for seed in range(RUNS)):
@@ -49,7 +63,7 @@ def ours(size: int) -> list[float]:
 
 def theirs(method: Any, size: int, seed: int) -> float:
     (data, goal), values = problem(size, seed), []
-    manifold = pymanopt.manifolds.SpecialOrthogonalGroup(size)
+    manifold = Rotations(size)
 
     @pymanopt.function.numpy(manifold)
     def counted(rotation: np.ndarray) -> float:
@@ -59,8 +73,9 @@ def theirs(method: Any, size: int, seed: int) -> float:
         return values[-1]
 
     np.random.seed(seed)
-    with contextlib.suppress(StopIteration):
-        optimizer = method(max_cost_evaluations=MOST, max_iterations=MOST, max_time=20, verbosity=0)
+    lent = mock.patch("pymanopt.optimizers.nelder_mead.compute_centroid", centroid)
+    with lent, contextlib.suppress(StopIteration):
+        optimizer = method(max_cost_evaluations=MOST, max_iterations=MOST, verbosity=0)
         optimizer.run(pymanopt.Problem(manifold, counted))
     return len(values) if values[-1] <= goal else np.inf
 

@@ -67,7 +67,6 @@ def _on_tree(f, real):
             return sum(jnp.sum((x[name] - free[name]) ** 2) for name in x)
 
         x = {name: case.manifold.origin(case.shape, real) for name, case in TREE.items()}
-        x["euclidean"] += 1  # A norm of 0 cannot be kept.
         return f(height, jax.tree.map(_unknown, x), manifolds)
 
     return run, (free,)
@@ -76,6 +75,7 @@ def _on_tree(f, real):
 def optimizer(make, real):
     def run(height, x, manifolds):
         tx = make(0.1, manifolds)
+        x = rgeo.project(jax.tree.map(lambda p: p + 0.1, x), manifolds)  # No row has a norm of 0.
         return tx.update(jax.grad(height)(x), tx.init(x), x)
 
     return _on_tree(run, real)
