@@ -24,7 +24,7 @@ _mean = jax.jit(lambda points: rgeo.frechet_mean(ROTATIONS, points))
 
 
 class Rotations(pymanopt.manifolds.SpecialOrthogonalGroup):
-    def log(self, point_a: np.ndarray, point_b: np.ndarray) -> np.ndarray:
+    def log(self, point_a: Any, point_b: Any) -> np.ndarray:
         return point_a.T @ np.asarray(ROTATIONS.log(point_a, point_b))
 
 

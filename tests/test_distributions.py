@@ -145,7 +145,7 @@ def test_the_wrapped_density_matches_its_definition(space, size):
     (m, curvature, extra), lengths = space, np.float32([0.05, 1, 4])
     with jax.enable_x64(True):
         mean = m.origin((1, size + extra))
-        u = m.project_tangent(mean, np.ones(mean.shape))
+        u = m.project_tangent(mean, normal(mean.shape, 0, "float64"))
         x = np.float32(m.exp(mean, lengths[:, None] * u / m.norm(mean, u)[:, None]))
         lengths = np.asarray(m.dist(mean, x))  # Rounding has moved the points.
     for scale in (0.03, 0.5, 2.5, 10, 40):

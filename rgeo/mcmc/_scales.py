@@ -15,6 +15,7 @@ from jax import Array
 from rgeo._leaves.paths import PyTree, by_path
 from rgeo._leaves.space import Arrays, Space, add
 from rgeo._transforms.state import check_buffers
+from rgeo.manifolds._derived import has
 from rgeo.manifolds._factors import factor_squares, scale_factors
 from rgeo.manifolds._forms import overrides
 from rgeo.manifolds.base import Manifold
@@ -90,7 +91,8 @@ def observe(space: Space, before: Sighting, after: Sighting, noise: Arrays) -> E
     (x, pull), (y, next_pull) = before, after
     chord = add(y, -1, x)
     ends = (_squares(space, end, space.each("project_tangent", end, chord)) for end in (x, y))
-    change = add(next_pull, -1, space.transport(x, y, pull))
+    manifolds = (leaf.manifold for leaf in space.leaves.values())
+    change = add(next_pull, -1, list(map(_moved, manifolds, x, y, pull)))
     return Evidence(
         [_squared_length(a, b) / 2 for a, b in zip(*ends, strict=True)],
         [square / 2 for square in _squares(space, y, change)],
@@ -128,3 +130,10 @@ def estimate(evidence: Evidence, count: Array, scales: Arrays) -> Arrays:
         return jnp.where(jnp.isfinite(new) & (new > 0), new, old)
 
     return list(map(one, *evidence, scales))
+
+
+def _moved(manifold: Manifold, x: Array, y: Array, u: Array) -> Array:
+    """A sampler asks only for geodesics, so there may be no transport."""
+    if has(manifold, "transport", x):
+        return manifold.transport(x, y, u)
+    return manifold.project_tangent(y, u)
