@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rgeo._numerics import ranges
-from rgeo._numerics.guards import keep_if_zero
+from rgeo._numerics.guards import keep_if_zero, keep_where
 from rgeo.manifolds.base import Manifold, limit_length
 
 
@@ -41,14 +41,17 @@ class Pullback(Manifold):
         return self._step(self._model.retract, x, u)
 
     def log(self, x: Array, y: Array) -> Array:
-        return self.from_frame(x, self._model.log(self._chart(x), self._chart(y)))
+        u = self.from_frame(x, self._model.log(self._chart(x), self._chart(y)))
+        return keep_where(jnp.all(x == y, self.point_axes, keepdims=True), jnp.zeros_like(u), u)
 
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
         moved = self._model.parallel_transport(self._chart(x), self._chart(y), self.to_frame(x, u))
         return self.from_frame(y, moved)
 
     def squared_dist(self, x: Array, y: Array) -> Array:
-        return self._model.squared_dist(self._chart(x), self._chart(y))
+        square = self._model.squared_dist(self._chart(x), self._chart(y))
+        # A fused multiply and subtract can tell one point's two charts apart.
+        return keep_where(jnp.all(x == y, self.point_axes), jnp.zeros_like(square), square)
 
     def to_frame(self, x: Array, u: Array) -> Array:
         x, u = jnp.broadcast_arrays(x, u)
