@@ -51,12 +51,15 @@ def join(left: Span, right: Span) -> tuple[Span, Array]:
     """The span of two neighbours, and whether it has turned.
 
     A path that has gone right round looks straight again. So each half is tested too, together
-    with the nearest state of the other.
+    with the nearest state of the other. Steps of about half a turn each escape those tests for
+    ever, so a velocity that swings by a third of a turn in one step counts too.
     """
     whole = Span(left.first, right.last, left.total + right.total)
     early = Span(left.first, right.first, left.total + right.first)
     late = Span(left.last, right.last, left.last + right.total)
-    return whole, has_turned(whole) | has_turned(early) | has_turned(late)
+    lengths = jnp.sqrt(jnp.sum(left.last**2)) * jnp.sqrt(jnp.sum(right.first**2))
+    swung = jnp.sum(left.last * right.first) < -lengths / 2
+    return whole, has_turned(whole) | has_turned(early) | has_turned(late) | swung
 
 
 def entry(stack: Rows, level: Array) -> Rows:

@@ -56,6 +56,13 @@ def test_a_free_path_on_a_sphere_stops_at_the_first_doubling_past_half_a_turn():
     np.testing.assert_allclose(run.acceptance_probs, 1, atol=1e-4)
 
 
+def test_a_free_path_with_steps_of_about_half_a_turn_stops():
+    stats = rgeo.mcmc.sample(KEY, nuts(lambda x: 0.0, SPHERE, 2.5, max_depth=6), POLE, 300).stats
+    angles = 2.5 * np.sqrt(2 * stats["energy"])
+    swings = np.abs(angles - np.pi) < 1
+    assert swings.sum() > 50 and np.all(stats["n_steps"][swings] == 1)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("size", "sharpness"), [(2, 1), (3, 0), (3, 2), (3, 1e4), (200, 100)])
 def test_von_mises_fisher(size, sharpness):

@@ -86,7 +86,7 @@ def test_two_tied_coordinates_among_many_get_most_of_their_whole_width():
     covariance = np.eye(50)
     covariance[0, 1] = covariance[1, 0] = 0.99
     kernel = nuts(lambda x: -x @ np.linalg.inv(covariance) @ x / 2, {})
-    scales = long_run(KEY, kernel, np.ones(50), 1, 1000, num_chains=4, tune=True).state.scales
+    scales = long_run(KEY, kernel, np.ones(50), 1, 2000, num_chains=4, tune=True).state.scales
     assert np.all((scales > 2 / 3) & (scales < 3 / 2))
 
 
