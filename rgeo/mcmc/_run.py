@@ -157,7 +157,9 @@ def _warnings(run: Run, rhats: dict[str, float]) -> Iterator[str]:
             f"{diverged:,} of the steps diverged, so the draws may miss part of the target. Raise "
             "target_acceptance or shorten the step, and check that the density is finite."
         )
-    if cut := _total((run.stats or {}).get("reached_max_treedepth", 0)):
+    # Now and then a path keeps time with the target and never turns, which does no harm.
+    cut = _total((run.stats or {}).get("reached_max_treedepth", 0))
+    if cut > np.size(run.acceptance_probs) / 1000:
         yield (
             f"{cut:,} of the samples reached the maximum tree depth before their path turned, so "
             "the chain moves slowly. Use tune=True and a longer burn_in, or raise max_depth."
