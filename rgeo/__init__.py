@@ -46,10 +46,10 @@ from rgeo._transforms.dog import ScaleByDogState, scale_by_dog
 from rgeo._transforms.fixed_norm import FixedNormState, fixed_norm
 from rgeo._transforms.gradient import riemannian_gradient
 from rgeo._transforms.inventory import Buffer, list_buffers
+from rgeo._transforms.landing import LandingState
 from rgeo._transforms.lift import lift
 from rgeo._transforms.lora import precondition_lora
 from rgeo._transforms.momentum import TraceState, trace
-from rgeo._transforms.orthonormal import LandingState
 from rgeo._transforms.squares import (
     ScaleByAdadeltaState,
     ScaleByRmsState,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import assign, describe
+from rgeo._leaves.assignment import assign, curved_name, describe
 from rgeo._leaves.paths import PyTree, by_path, is_absent, mirror, replace
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.dtypes import common_dtype, epsilon, widen, working_dtype
@@ -42,6 +42,11 @@ class Space:
         self.start = [widen(x) for _, x in self.leaves.values()]
         self.dtype = jnp.finfo(common_dtype(*self.start)).dtype
         self.epsilon = max(map(epsilon, self.start))
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether any leaf is not Euclidean."""
+        return any(curved_name(leaf.manifold) for leaf in self.leaves.values())
 
     def arrays(self, tree: PyTree) -> Arrays:
         """The entries of a tree that mirrors this one, with zeros where it has none."""
@@ -83,11 +88,14 @@ class Space:
     def inner(self, x: Arrays, u: Arrays, v: Arrays) -> Array:
         return total(self.each("inner", x, u, v)).astype(self.dtype)
 
+    def largest(self, u: Arrays) -> Array:
+        """The largest magnitude among all the entries."""
+        each = (jnp.max(jnp.abs(part), initial=0).astype(self.dtype) for part in u)
+        return functools.reduce(jnp.maximum, each)
+
     def norm(self, x: Arrays, u: Arrays) -> Array:
         """The length of `u`, even where its square is out of range."""
-        frames = lax.stop_gradient(self.each("to_frame", x, u))
-        sizes = (jnp.max(jnp.abs(part), initial=0).astype(self.dtype) for part in frames)
-        size = functools.reduce(jnp.maximum, sizes)
+        size = self.largest(lax.stop_gradient(self.each("to_frame", x, u)))
         unit = scale(safe_reciprocal(size), u)
         return size * jnp.sqrt(self.inner(x, unit, unit))
 
@@ -127,6 +135,11 @@ def total(numbers: Arrays) -> Array:
 def flat_inner(u: Arrays, v: Arrays) -> Array:
     """The Euclidean inner product."""
     return total(list(map(real_product, u, v)))
+
+
+def overlap(u: Arrays, v: Arrays) -> Array:
+    """`flat_inner` of the entries' magnitudes, which its rounding error follows."""
+    return flat_inner(*([jnp.abs(part) for part in arrays] for arrays in (u, v)))
 
 
 def select(condition: ArrayLike, chosen: Any, otherwise: Any) -> Any:

@@ -40,6 +40,11 @@ def is_usable(a: Array, roundings: float = 1) -> Array:
     return is_definite(a, roundings * epsilon(a)) & in_range[..., None, None]
 
 
+def indefiniteness(a: Array) -> Array:
+    """For a residual: 1 if `a` is not usable, else 0. What was just usable may lose a little."""
+    return jnp.where(is_usable(a, 3 / 4), 0, 1)
+
+
 def make_definite(a: Array) -> Array:
     """The symmetric part of `a`, with eigenvalues raised if it is not safely definite."""
     a = symmetric(cap_entries(a, ranges.safe_to_factorize(a), MATRIX))

@@ -73,6 +73,15 @@ def keep_if_zero(u: Array, x: Array, y: Array, axes: Axes) -> Array:
     return keep_where(jnp.all(u == 0, axes, keepdims=True), x, y)
 
 
+def zero_if_equal(x: Array, y: Array, found: Array, axes: Axes) -> Array:
+    """`found`, a number or a vector for each pair of points, with exactly 0 where they are equal.
+
+    A factorisation, or a fused multiply and subtract, can tell a point from itself.
+    """
+    equal = jnp.all(x == y, axes, keepdims=found.ndim == x.ndim)
+    return keep_where(equal, jnp.zeros_like(found), found)
+
+
 def rescaling(u: Array, axes: Axes) -> Array:
     """A power of two for each point that makes `u` safe to square; 1 at usual sizes."""
     size, top = largest(u, axes), jnp.finfo(u.dtype).maxexp
@@ -118,7 +127,7 @@ class Size(NamedTuple):
 def measure(u: Array) -> Size:
     """The squared lengths of real rows, in one pass and whatever their size."""
     most, held = ranges.safe_to_square(u), lax.abs(lax.stop_gradient(u))
-    shift = 2.0 ** -(9 * jnp.finfo(u.dtype).maxexp // 16)
+    shift = ranges.damping_to_square(u)
     # The minimum keeps XLA from squaring first.
     small = jnp.minimum(held * shift, 2 * most)
     square, shifted, total = row_sums(u * u, small * small, held)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon, mixing_dtypes
@@ -57,6 +58,11 @@ def identity_like(a: Array) -> Array:
     """An identity matrix of `a`'s matrix shape, rank and dtype."""
     eye = jnp.eye(a.shape[-2], a.shape[-1], dtype=a.dtype)
     return eye.reshape((1,) * (a.ndim - 2) + eye.shape)
+
+
+def identities(shape: tuple[int, ...], dtype: DTypeLike | None) -> Array:
+    """Identity matrices that fill this shape."""
+    return jnp.broadcast_to(jnp.eye(shape[-2], shape[-1], dtype=dtype), shape)
 
 
 def diagonal(a: Array) -> Array:

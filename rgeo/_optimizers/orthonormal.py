@@ -19,9 +19,10 @@ from rgeo._transforms.decay import Mask
 from rgeo._transforms.descent import Rate, chain, descend, require_rate
 from rgeo._transforms.free_muon import MatrixAxes, free_muon
 from rgeo._transforms.gradient import riemannian_gradient
+from rgeo._transforms.landing import land
 from rgeo._transforms.lift import lift
 from rgeo._transforms.momentum import trace
-from rgeo._transforms.orthonormal import land, orthogonalize, split_orthonormal
+from rgeo._transforms.orthonormal import orthogonalize, split_orthonormal
 from rgeo._transforms.walk import Transformation
 
 

@@ -19,7 +19,7 @@ from rgeo._numerics.sums import real_product
 from rgeo._transforms.apply import as_additive
 from rgeo._transforms.averaging import ExponentialAverageState, WindowAverageState
 from rgeo._transforms.dog import ScaleByDogState
-from rgeo._transforms.lift import require_optimizer
+from rgeo._transforms.stock import require_optimizer
 from rgeo._transforms.strict import announce_additive, unguard
 from rgeo._transforms.walk import Transformation, require_params
 from rgeo.manifolds._following import drift, relocate

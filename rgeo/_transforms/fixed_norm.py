@@ -14,8 +14,8 @@ from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.dtypes import widen
 from rgeo._numerics.guards import keep_if_zero
 from rgeo._transforms.descent import like_gradient
-from rgeo._transforms.lift import require_optimizer, update_present
 from rgeo._transforms.state import check_buffers, require_state
+from rgeo._transforms.stock import require_optimizer, update_present
 from rgeo._transforms.strict import announce_additive
 from rgeo._transforms.walk import Transformation, Walk
 from rgeo.manifolds.base import Manifold

@@ -12,7 +12,15 @@ from jax.typing import DTypeLike
 from rgeo._numerics import lapack, polar
 from rgeo._numerics.dtypes import epsilon, mixing_dtypes
 from rgeo._numerics.guards import cap_entries, keep_if_zero
-from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, symmetric
+from rgeo._numerics.linalg import (
+    MATRIX,
+    adjoint,
+    identities,
+    identity_like,
+    matmul,
+    skew,
+    symmetric,
+)
 from rgeo._numerics.matrix_functions import exp_skew, smooth_exp
 from rgeo._numerics.sums import Axes, dot
 from rgeo.manifolds.base import Manifold, Shape, as_residual
@@ -38,7 +46,7 @@ class Orthonormal(Manifold):
         )
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        return jnp.broadcast_to(jnp.eye(shape[-2], shape[-1], dtype=dtype), shape)
+        return identities(shape, dtype)
 
     def project_tangent(self, x: Array, u: Array) -> Array:
         return tangent_part(x, u)

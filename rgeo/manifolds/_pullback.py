@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rgeo._numerics import ranges
-from rgeo._numerics.guards import keep_if_zero, keep_where
+from rgeo._numerics.guards import keep_if_zero, zero_if_equal
 from rgeo.manifolds.base import Manifold, limit_length
 
 
@@ -42,7 +42,7 @@ class Pullback(Manifold):
 
     def log(self, x: Array, y: Array) -> Array:
         u = self.from_frame(x, self._model.log(self._chart(x), self._chart(y)))
-        return keep_where(jnp.all(x == y, self.point_axes, keepdims=True), jnp.zeros_like(u), u)
+        return zero_if_equal(x, y, u, self.point_axes)
 
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
         moved = self._model.parallel_transport(self._chart(x), self._chart(y), self.to_frame(x, u))
@@ -50,8 +50,7 @@ class Pullback(Manifold):
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         square = self._model.squared_dist(self._chart(x), self._chart(y))
-        # A fused multiply and subtract can tell one point's two charts apart.
-        return keep_where(jnp.all(x == y, self.point_axes), jnp.zeros_like(square), square)
+        return zero_if_equal(x, y, square, self.point_axes)
 
     def to_frame(self, x: Array, u: Array) -> Array:
         x, u = jnp.broadcast_arrays(x, u)

@@ -12,7 +12,7 @@ from rgeo._numerics import lapack
 from rgeo._numerics.arguments import is_traced, require, require_non_negative
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import rescaling, safe_reciprocal
-from rgeo._numerics.linalg import MATRIX, adjoint, compose, matmul, skew, symmetric
+from rgeo._numerics.linalg import MATRIX, adjoint, compose, identities, matmul, skew, symmetric
 from rgeo._numerics.sums import Axes
 from rgeo.manifolds._orthonormal import is_wide
 from rgeo.manifolds._shapes import scalar
@@ -89,8 +89,8 @@ class BoundedSpectrum(Manifold):
         return matmul(left * (low + shares * (high - low))[..., None, :], right)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        eye = jnp.eye(shape[-2], shape[-1], dtype=dtype)
-        return jnp.broadcast_to(jnp.clip(1, *self._bounds(eye)) * eye, shape)
+        eye = identities(shape, dtype)
+        return jnp.clip(1, *self._bounds(eye)) * eye
 
     def project_tangent(self, x: Array, u: Array) -> Array:
         return u

@@ -7,10 +7,18 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics.definite import is_usable, make_definite, margin, mend_for
+from rgeo._numerics.definite import indefiniteness, is_usable, make_definite, margin, mend_for
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import largest
-from rgeo._numerics.linalg import MATRIX, cholesky, diagonal, identity_like, matmul, symmetric
+from rgeo._numerics.guards import largest, zero_if_equal
+from rgeo._numerics.linalg import (
+    MATRIX,
+    cholesky,
+    diagonal,
+    identities,
+    identity_like,
+    matmul,
+    symmetric,
+)
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._pullback import Pullback
 from rgeo.manifolds._square import SquareDomain
@@ -49,14 +57,14 @@ class Correlation(Pullback, SquareDomain):
     def residual(self, x: Array) -> Array:
         # The largest error in the diagonal or the symmetry, plus 1 if it is not definite.
         error = largest(x - identity_like(x) - self.project_tangent(x, x), MATRIX)
-        return as_residual(x, error + jnp.where(is_usable(x, 3 / 4), 0, 1), MATRIX)
+        return as_residual(x, error + indefiniteness(x), MATRIX)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         samples = jax.random.normal(key, (*shape[:-1], 4 * shape[-1]), dtype)
         return self.project(matmul(samples, samples.mT))
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        return jnp.broadcast_to(jnp.eye(shape[-1], dtype=dtype), shape)
+        return identities(shape, dtype)
 
     def project_tangent(self, x: Array, u: Array) -> Array:
         return symmetric(u) * (1 - identity_like(u))
@@ -71,7 +79,8 @@ class Correlation(Pullback, SquareDomain):
         return self.from_frame(x, self._model.hessian(rows, *pulled, change))
 
     def squared_dist(self, x: Array, y: Array) -> Array:
-        return self._model.squared_dist(self._chart(x), self._chart(y)).sum(-1)
+        squares = self._model.squared_dist(self._chart(x), self._chart(y))
+        return zero_if_equal(x, y, squares.sum(-1), MATRIX)
 
     def to_frame(self, x: Array, u: Array) -> Array:
         return super().to_frame(x, self.project_tangent(x, u))

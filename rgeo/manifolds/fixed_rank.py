@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics import ranges
 from rgeo._numerics.definite import gram_factor, is_definite
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import cap_entries, direction, keep_if_zero, largest, length
+from rgeo._numerics.guards import cap_entries, direction, largest, length
 from rgeo._numerics.linalg import MATRIX, adjoint, matmul
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import Axes, dot
@@ -164,9 +164,6 @@ class FixedRank(Manifold):
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         return self.from_frame(x, self._times(egrad, [adjoint(i) for _, i in self._weights(x)]))
-
-    def retract(self, x: Array, u: Array) -> Array:
-        return keep_if_zero(u, x, self.project(x + u), MATRIX)
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """Shrinks the product by this fraction, as decay on the full matrix would."""

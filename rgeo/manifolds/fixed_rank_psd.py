@@ -11,8 +11,23 @@ from jax.typing import DTypeLike
 from rgeo._numerics import lapack, ranges
 from rgeo._numerics.definite import is_definite
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import cap_entries, direction, keep_if_zero, keep_where, largest, length
-from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, solve_lyapunov
+from rgeo._numerics.guards import (
+    cap_entries,
+    direction,
+    keep_if_zero,
+    largest,
+    length,
+    zero_if_equal,
+)
+from rgeo._numerics.linalg import (
+    MATRIX,
+    adjoint,
+    identities,
+    identity_like,
+    matmul,
+    skew,
+    solve_lyapunov,
+)
 from rgeo._numerics.loops import when
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import Axes
@@ -82,7 +97,7 @@ class FixedRankPSD(Manifold):
         return polar(basis) + noise / (3 * (shape[-2] ** 0.5 + shape[-1] ** 0.5))
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        return jnp.broadcast_to(jnp.eye(shape[-2], shape[-1], dtype=dtype), shape)
+        return identities(shape, dtype)
 
     def project_tangent(self, x: Array, u: Array) -> Array:
         # Removes the part of `u` that only rotates the factor.
@@ -99,8 +114,7 @@ class FixedRankPSD(Manifold):
         return keep_if_zero(u, x, self.project(x + u), MATRIX)
 
     def log(self, x: Array, y: Array) -> Array:
-        u = matmul(y, _alignment(x, y)) - x
-        return keep_where(jnp.all(x == y, MATRIX, keepdims=True), jnp.zeros_like(u), u)
+        return zero_if_equal(x, y, matmul(y, _alignment(x, y)) - x, MATRIX)
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         return squared_length_of_log(self, x, y)

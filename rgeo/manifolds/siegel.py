@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from rgeo._numerics import lapack, series
-from rgeo._numerics.definite import is_usable
+from rgeo._numerics.definite import indefiniteness
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import cap_entries
 from rgeo._numerics.linalg import (
@@ -23,6 +23,7 @@ from rgeo._numerics.linalg import (
     adjoint,
     cholesky,
     cholesky_pair,
+    identities,
     identity_like,
     matmul,
     solve,
@@ -65,7 +66,7 @@ class Siegel(SquareDomain):
     def residual(self, x: Array) -> Array:
         return as_residual(
             x,
-            asymmetry(x, x.mT) + jnp.where(is_usable(self._height(x), 3 / 4), 0, 1),
+            asymmetry(x, x.mT) + indefiniteness(self._height(x)),
             self.point_axes,
         )
 
@@ -147,7 +148,7 @@ class SiegelUpperHalf(Siegel):
         return lax.complex(_symmetric(x.real), SPD().project(x.imag))
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        return jnp.broadcast_to(1j * identity_like(jnp.zeros(shape, dtype)), shape)
+        return 1j * identities(shape, dtype)
 
     def _height(self, x: Array) -> Array:
         return x.imag

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from rgeo._numerics import lapack, ranges
 from rgeo._numerics.dtypes import epsilon, round_to
 from rgeo._numerics.guards import cap_entries, direction, keep_if_zero, largest, shrinking
-from rgeo._numerics.linalg import MATRIX, identity_like, matmul, skew, solve, symmetric
+from rgeo._numerics.linalg import MATRIX, identities, identity_like, matmul, skew, solve, symmetric
 from rgeo._numerics.matrix_functions import Spectrum, log_from, smooth_exp
 from rgeo._numerics.sums import Axes, dot
 from rgeo.manifolds._shapes import require_square
@@ -73,7 +73,7 @@ class SpecialLinear(Manifold):
         return self.exp(self.origin(shape, dtype), _traceless(noise))
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        return jnp.broadcast_to(jnp.eye(shape[-1], dtype=dtype), shape)
+        return identities(shape, dtype)
 
     def project_tangent(self, x: Array, u: Array) -> Array:
         return u - x * _mean_diagonal(solve(x, u))

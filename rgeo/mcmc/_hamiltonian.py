@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.paths import PyTree, by_path
+from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add
 from rgeo._numerics.loops import repeat
-from rgeo._transforms.state import check_buffers
-from rgeo.mcmc._kernel import Info, Kernel, LogDensity, draw_velocity, drift, starter
+from rgeo.mcmc._kernel import Info, Kernel, LogDensity, draw_velocity, drift, read_field, starter
 from rgeo.mcmc._scales import read_scales, stretch, unit_scales
 
 LARGEST_ENERGY_ERROR = 1000
@@ -111,10 +110,8 @@ def leapfrog(
 
 def set_out(key: Array, space: Space, state: State) -> tuple[Phase, Arrays | None]:
     """The state's point with a new velocity, and its scales if it has any."""
-    points = dict(zip(space.leaves, space.start, strict=True))
-    check_buffers("logdensity_grad", by_path(state.logdensity_grad), points, space.leaves)
-    u = draw_velocity(key, space, space.start)
-    start = Phase(space.start, u, state.logdensity, space.arrays(state.logdensity_grad))
+    grad = read_field(space, "logdensity_grad", state.logdensity_grad, space.start)
+    start = Phase(space.start, draw_velocity(key, space, space.start), state.logdensity, grad)
     return start, read_scales(space, state.scales) if isinstance(state, ScaledState) else None
 
 

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from rgeo._leaves.membership import check, is_member
-from rgeo._leaves.paths import PyTree, show
+from rgeo._leaves.paths import PyTree, by_path, show
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.space import Arrays, Space, scale
 from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.precision import full_precision
+from rgeo._transforms.state import check_buffers
 from rgeo.manifolds._derived import has
 from rgeo.mcmc._record import Record
 
@@ -133,6 +134,13 @@ def _require_finite(space: Space, value: Array, finite: Array) -> None:
                 f"At the start, the log density's gradient in leaf {show(path)} is not finite. "
                 "Start where it is."
             )
+
+
+def read_field(space: Space, field: str, tree: PyTree, like: Arrays) -> Arrays:
+    """The arrays of a state's field, which must have the shapes of those in `like`."""
+    found, expected = by_path(tree), dict(zip(space.leaves, like, strict=True))
+    check_buffers(field, found, expected, space.leaves)
+    return [jnp.asarray(found[path], part.dtype) for path, part in expected.items()]
 
 
 def draw_velocity(key: Array, space: Space, x: Arrays) -> Arrays:

@@ -8,14 +8,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._leaves.membership import is_member
-from rgeo._leaves.paths import PyTree, by_path
+from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add, scale, select
 from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import require_non_negative, require_positive
 from rgeo._numerics.precision import full_precision
 from rgeo._transforms.descent import Rate, rate_at
-from rgeo._transforms.state import check_buffers
 from rgeo.mcmc._kernel import (
     Info,
     Kernel,
@@ -23,6 +22,7 @@ from rgeo.mcmc._kernel import (
     draw_velocity,
     drift,
     evaluate,
+    read_field,
     require_flow,
     starter,
 )
@@ -166,11 +166,8 @@ def _kernel(
 
     @on_arrays
     def step(key: Array, state: LangevinState, *batch: Any) -> tuple[LangevinState, Info]:
-        space, u = Space(state.position, manifolds), []
-        if has_velocity:
-            points = dict(zip(space.leaves, space.start, strict=True))
-            check_buffers("velocity", by_path(state.velocity), points, space.leaves)
-            u = space.arrays(state.velocity)
+        space = Space(state.position, manifolds)
+        u = read_field(space, "velocity", state.velocity, space.start) if has_velocity else []
         size = jnp.asarray(rate_at(step_size, state.count), space.dtype)
         grad = evaluate(space, logdensity, space.start, *batch)[1]
         y, v = propose(key, space, u, grad, size)

@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._leaves.paths import PyTree, by_path
+from rgeo._leaves.paths import PyTree
 from rgeo._leaves.space import Arrays, Space, add
-from rgeo._transforms.state import check_buffers
 from rgeo.manifolds._derived import has
 from rgeo.manifolds._factors import factor_squares, scale_factors
 from rgeo.manifolds._forms import overrides
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.euclidean import Euclidean
+from rgeo.mcmc._kernel import read_field
 
 _GEOMETRY = ("inner", "project_tangent", "exp", "geodesic_flow")
 # Bounds on a scale, as multiples of the whole width and of the width with all else held still.
@@ -48,9 +48,7 @@ def unit_scales(space: Space) -> Arrays:
 
 def read_scales(space: Space, scales: PyTree) -> Arrays:
     """The arrays of a state's tree of scales, which must fit the position."""
-    found, expected = by_path(scales), dict(zip(space.leaves, unit_scales(space), strict=True))
-    check_buffers("scales", found, expected, space.leaves)
-    return [jnp.asarray(found[path], like.dtype) for path, like in expected.items()]
+    return read_field(space, "scales", scales, unit_scales(space))
 
 
 def stretch(space: Space, scales: Arrays | None, u: Arrays) -> Arrays:

@@ -1,6 +1,5 @@
 """Learning scales in widening windows, along with the step size."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -93,10 +92,7 @@ def warm_up(
 
     # The factor whose scale was most too large set the old step, and keeps the step it had.
     learnt = estimate(evidence, count, scales)
-    shrinks = [
-        jnp.max(a / b, initial=0).astype(space.dtype) for a, b in zip(scales, learnt, strict=True)
-    ]
-    centre = tuning.average + jnp.log(functools.reduce(jnp.maximum, shrinks))
+    centre = tuning.average + jnp.log(space.largest(list(map(jnp.divide, scales, learnt))))
     fresh = Warmup(Tuning(centre, jnp.zeros_like(centre), centre), no_evidence(scales), done, here)
 
     closes = jnp.any(done == np.array(window_ends(total), np.int32))

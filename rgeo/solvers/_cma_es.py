@@ -20,13 +20,12 @@ from rgeo._numerics.loops import repeat, when
 from rgeo._numerics.precision import full_precision
 from rgeo._numerics.sharding import partitioned
 from rgeo.solvers._coordinates import (
-    flatten,
+    from_row,
     per_coordinate,
     require_whole,
     size_of,
     spanning,
-    tangent,
-    unflatten,
+    to_rows,
 )
 from rgeo.solvers._linear import normalized
 from rgeo.solvers._method import Method, Move
@@ -149,8 +148,7 @@ class CMAES(Method):
         noise = objective.noise(best)
         level = jnp.where(values.max() - values.min() <= noise, old.level + 1, 0)
         idle = jnp.where(best.value < start.value - noise, 0, old.idle + 1)
-        frames = jax.vmap(lambda u: flatten(space.each("to_frame", new.mean, u)))(new.axes)
-        widths = new.spread * jnp.max(jnp.abs(frames), 0)
+        widths = new.spread * jnp.max(jnp.abs(to_rows(space, new.mean, new.axes)), 0)
         width = jnp.max(widths / per_coordinate(new.mean, usual_size(space, new.mean)))
         # Rounding in the values can keep a narrow distribution from narrowing further.
         stale = (idle > 50 + 30 * len(old.live) // size) & (width < space.epsilon ** (1 / 3))
@@ -176,7 +174,7 @@ class CMAES(Method):
             )
             rows = jnp.concatenate([z, -z]) * 8 ** -i.astype(space.dtype)
             usual = usual_size(space, x)
-            steps = jax.vmap(lambda row: times(usual, tangent(space, x, unflatten(x, row))))(rows)
+            steps = jax.vmap(lambda row: times(usual, from_row(space, x, row)))(rows)
             return _sample(objective, x, steps, best)[1]
 
         best = repeat(scales, poll, at)
@@ -210,15 +208,13 @@ def _mixed(weights: Array, axes: Arrays) -> Arrays:
 
 def _centred(space: Space, x: Arrays, old: _Distribution) -> _Distribution:
     """A round distribution at `x`."""
-    rows = jax.vmap(lambda u: flatten(space.each("to_frame", x, u)))(spanning(space, x))
+    rows = to_rows(space, x, spanning(space, x))
     # The rows are those of a projection, whose singular values are 0 or at least 1.
     _, sizes, basis = lapack.svd(rows)
     live, wide = (sizes > 0.5).astype(space.dtype), [jnp.maximum(far, 1) for far in reach(space, x)]
 
     def axis(row: Array, weight: Array) -> Arrays:
-        return scale(
-            weight, times(wide, normalized(space, x, tangent(space, x, unflatten(x, row)))[0])
-        )
+        return scale(weight, times(wide, normalized(space, x, from_row(space, x, row))[0]))
 
     return old._replace(mean=x, axes=jax.vmap(axis)(basis, live), live=live)
 

@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.assignment import curved_name, describe
 from rgeo._leaves.paths import PyTree
-from rgeo._leaves.space import Arrays, Space, add, flat_inner, select
+from rgeo._leaves.space import Arrays, Space, add, overlap, select
 from rgeo._numerics.guards import length
 from rgeo._numerics.loops import repeat, when, while_loop
 from rgeo._numerics.precision import full_precision
@@ -117,8 +117,7 @@ class _Augmented(Altered):
         shifted, (multipliers, weights, _) = self.shifted(values), self._terms
         penalty = jnp.sum(shifted * (multipliers + weights * shifted / 2))
         push = [jnp.conj(part) for part in transposed(self.multipliers(values))[0]]
-        pull = flat_inner(*([jnp.abs(part) for part in arrays] for arrays in (x, push)))
-        return (value + penalty, _Parts(value, aux, values, pull)), add(egrad, 1, push)
+        return (value + penalty, _Parts(value, aux, values, overlap(x, push))), add(egrad, 1, push)
 
 
 class ConstrainedState(NamedTuple):

@@ -56,7 +56,17 @@ def tangent(space: Space, x: Arrays, coordinates: Arrays) -> Arrays:
     return space.each("project_tangent", x, space.each("from_frame", x, coordinates))
 
 
+def from_row(space: Space, x: Arrays, row: Array) -> Arrays:
+    """The tangent vector that a row of coordinates stands for."""
+    return tangent(space, x, unflatten(x, row))
+
+
+def to_rows(space: Space, x: Arrays, vectors: Arrays) -> Array:
+    """A row of coordinates for each of the tangent vectors that lie along a first axis."""
+    return jax.vmap(lambda u: flatten(space.each("to_frame", x, u)))(vectors)
+
+
 def spanning(space: Space, x: Arrays) -> Arrays:
     """The tangent vectors that the coordinates' axes stand for, along a first axis."""
     axes = jnp.eye(size_of(x), dtype=space.dtype)
-    return jax.vmap(lambda row: tangent(space, x, unflatten(x, row)))(axes)
+    return jax.vmap(lambda row: from_row(space, x, row))(axes)

@@ -4,6 +4,7 @@ Moré, "The Levenberg-Marquardt Algorithm: Implementation and Theory" (1978).
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,17 +12,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import curved_name
 from rgeo._leaves.space import Arrays, Space, scale, select
 from rgeo._numerics.guards import length, safe_reciprocal
 from rgeo._numerics.loops import repeat
 from rgeo.solvers._coordinates import (
     flatten,
+    from_row,
     per_coordinate,
     require_whole,
     spanning,
-    tangent,
-    unflatten,
+    to_rows,
 )
 from rgeo.solvers._dense import solve_normal, solve_transposed, triangle
 from rgeo.solvers._method import Method, Move
@@ -71,17 +71,15 @@ class Factorized(Method):
         lower = triangle(jnp.concatenate([jacobian, -residuals[None]]))
         factor, target, size = lower[:-1, :-1], lower[-1, :-1], length(lower[-1], (0,))[0]
 
-        def vector(row: Array) -> Arrays:
-            return tangent(space, x, unflatten(x, row))
-
+        vector = functools.partial(from_row, space, x)
         magnitudes = jax.vmap(lambda row: per_coordinate(x, sizes(space, x, vector(row))), 1, 1)
         columns, far = length(magnitudes(factor), (1,))[:, 0], per_coordinate(x, reach(space, x))
         least = _LEAST_EFFECT * size / jnp.maximum(far, 1)
         scales = jnp.maximum(jnp.maximum(columns, least), memory.scales / 2)
         eye = jnp.eye(len(scales), dtype=space.dtype)
-        if any(curved_name(leaf.manifold) for leaf in space.leaves.values()):
+        if space.is_curved:
             # Coordinates that leave the tangent space are held at 0 by equations of their own.
-            across = eye - jax.vmap(lambda u: flatten(space.each("to_frame", x, u)))(axes)
+            across = eye - to_rows(space, x, axes)
             factor, target = _with_equations(factor, target, across * columns[:, None])
 
         units, root = safe_reciprocal(scales), jnp.sqrt(memory.damping)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.assignment import match
 from rgeo._leaves.paths import PyTree
-from rgeo._leaves.space import Arrays, Space, add, flat_inner, scale
+from rgeo._leaves.space import Arrays, Space, add, flat_inner, overlap, scale
 from rgeo._numerics import ranges
 from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.guards import safe_reciprocal
@@ -86,7 +86,7 @@ class Objective:
         """
 
         def difference(u: Arrays) -> Arrays:
-            largest = _largest(self.space, u)
+            largest = self.space.largest(u)
             unit = scale(safe_reciprocal(largest), u)
             length = self.space.epsilon**0.5 * self.extent(at.x, unit, 0)
             length = jnp.where(length > 0, length, self.space.epsilon**0.5)
@@ -102,7 +102,7 @@ class Objective:
 
         def mended(u: Arrays) -> Arrays:
             found = product(u)
-            return when(jnp.isnan(_largest(self.space, found)), lambda _: difference(u), found)
+            return when(jnp.isnan(self.space.largest(found)), lambda _: difference(u), found)
 
         return mended if surely else product
 
@@ -124,8 +124,7 @@ class Objective:
 
     def extent(self, x: Arrays, unit: Arrays, least: ArrayLike = 1) -> Array:
         """How far along `unit` the coordinates change by their own size; `least` or more."""
-        magnitudes = [[jnp.abs(part) for part in arrays] for arrays in (x, unit)]
-        ratio = flat_inner(*magnitudes) * safe_reciprocal(flat_inner(unit, unit))
+        ratio = overlap(x, unit) * safe_reciprocal(flat_inner(unit, unit))
         return jnp.where(jnp.isfinite(ratio), jnp.maximum(least, ratio), least).astype(
             self.space.dtype
         )
@@ -141,8 +140,7 @@ class Objective:
 
     def noise(self, at: Point) -> Array:
         """How far rounding the value, and the point, may move the value."""
-        magnitudes = [[jnp.abs(part) for part in arrays] for arrays in (at.x, at.egrad)]
-        rounding = self.space.epsilon * (jnp.abs(at.value) + flat_inner(*magnitudes) / 4)
+        rounding = self.space.epsilon * (jnp.abs(at.value) + overlap(at.x, at.egrad) / 4)
         return 16 * (rounding + jnp.finfo(self.space.dtype).tiny)
 
     def has_run_away(self, at: Point) -> Array:
@@ -205,8 +203,3 @@ def traced_once(f: Callable[..., Any]) -> Callable[..., Any]:
     """For a function that several loops call. Under `jit`, an eager step would compile it anew."""
     compiled = jax.jit(f)
     return lambda *args: compiled(*args) if is_traced(args) else f(*args)
-
-
-def _largest(space: Space, u: Arrays) -> Array:
-    each = (jnp.max(jnp.abs(part), initial=0).astype(space.dtype) for part in u)
-    return functools.reduce(jnp.maximum, each)

@@ -129,7 +129,7 @@ class ProximalGradient(Method):
             jnp.where(progress, 0, memory.idle + 1),
         )
         due = (kept.calm % _CALM == _CALM - 1) | (kept.age % (4 * _STALE) == 0)
-        stuck = _is_stuck(space, kept)
+        stuck = _is_stuck(kept)
         return Move(
             select(taken, end, start), kept, stuck, 1 + jnp.sign(products), products, True, due=due
         )
@@ -156,12 +156,12 @@ class ProximalGradient(Method):
         slight = space.inner(x, at.grad, times(memory.ease, at.grad)) <= 16 * objective.noise(at)
         failure = jnp.where(slight, int(Status.STALLED), int(Status.LINE_SEARCH_FAILED))
         status = jnp.where(holds, found.status, failure)
-        goes_on = (status != int(Status.CONVERGED)) & ~_is_stuck(space, memory) & (at.grad_norm > 0)
+        goes_on = (status != int(Status.CONVERGED)) & ~_is_stuck(memory) & (at.grad_norm > 0)
         status = jnp.where(goes_on, int(Status.RUNNING), status).astype(jnp.int32)
         return found._replace(status=status, evals=found.evals + PROBES + 2)
 
 
-def _is_stuck(space: Space, memory: _Memory) -> Array:
+def _is_stuck(memory: _Memory) -> Array:
     return (memory.idle > _PATIENCE) | (memory.rate == 0)
 
 

@@ -61,8 +61,7 @@ def reach(space: Space, x: Arrays) -> Arrays:
 
 def usual_size(space: Space, x: Arrays) -> Arrays:
     """As `reach`. An entry that tends to 0 has no digits of its own, and goes by its start."""
-    tops = (jnp.max(jnp.abs(part), initial=0).astype(space.dtype) for part in space.start)
-    top = functools.reduce(jnp.maximum, tops)
+    top = space.largest(space.start)
     top = jnp.where(top > 0, top, 1)
     return [
         jnp.maximum(far, jnp.minimum(1, jnp.where(start == 0, top.astype(far.dtype), abs(start))))

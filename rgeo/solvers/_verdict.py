@@ -14,7 +14,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import curved_name
 from rgeo._leaves.space import Arrays, Space, scale, select
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.loops import while_loop
@@ -81,8 +80,8 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
     noise_seen = jnp.maximum(noise, jitter)
     gradient = space.each("gradient", x, times(units, at.egrad))
     steepness, parts = space.norm(x, gradient), sizes(space, x, gradient)
-    is_curved = any(curved_name(leaf.manifold) for leaf in space.leaves.values())
-    in_valley = steepness <= 4 * jnp.sqrt(noise_seen)
+    level = 4 * jnp.sqrt(noise_seen)  # A slope whose gain, at a curvature of 1, is about the noise.
+    in_valley = steepness <= level
     resolved = everywhere([size <= most for size, most in zip(parts, blur, strict=True)])
 
     # What is left of the gradient must be unable to hide a gain along the flattest valley.
@@ -133,13 +132,13 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
         span = objective.extent(y, unit) * safe_reciprocal(size)
         # One that hardly matters can make that size tiny. A steep slope then still promises what
         # it would gain against a curvature of 1.
-        gentle = jnp.abs(fall) <= 4 * jnp.sqrt(noise_seen)
+        gentle = jnp.abs(fall) <= level
         slight = gentle | _is_short(space, x, times(units, scale(fall, heading)))
         span = jnp.where(slight, span, jnp.maximum(span, jnp.abs(fall)))
         # At a corner of a polytope the metric has a tip, round which the slope turns within a tiny
         # part of that size. A direction that bends down there, and shows no gain, is no valley.
         sharp = -solution.curvature > 64 * jnp.maximum(steepness / span, space.epsilon)
-        at_tip = is_curved & in_valley & sharp
+        at_tip = space.is_curved & in_valley & sharp
         promise = jnp.where(first & ~at_tip & ~_is_short(space, x, step), foretold, 0)
         promise = jnp.where(wanted & (s.stage == _FLAT) & ~at_tip, jnp.abs(fall) * span, promise)
         newton_end = select(first, end, s.newton_end)

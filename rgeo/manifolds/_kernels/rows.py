@@ -46,7 +46,7 @@ def _step_and_normalize(sphere: Sphere, x: Array, u: Array) -> Array:
 def _retract_in_ball(ball: Conformal, x: Array, u: Array) -> Array:
     most, limit = ranges.safe_to_square(x), ball._radius(x) * (1 - MARGIN * epsilon(x))
     # One sum measures a step that is too long to square, and is 0 only for no step at all.
-    shift, held = 2.0 ** -(9 * jnp.finfo(x.dtype).maxexp // 16), jnp.abs(lax.stop_gradient(u))
+    shift, held = ranges.damping_to_square(x), jnp.abs(lax.stop_gradient(u))
     small = jnp.where(held == 0, 0, jnp.maximum(held * shift, 1 / most))
     # A TPU's float64 has float32's range, in which that sum is always 0.
     square, *sizes = row_sums((x + u) ** 2, small * small, *[held] * is_double(x))

@@ -1,10 +1,9 @@
 """The Bures-Wasserstein metric: the Frobenius metric on square roots, up to rotation."""
 
-import jax.numpy as jnp
 from jax import Array
 
 from rgeo._numerics import ranges
-from rgeo._numerics.guards import cap_entries, keep_where
+from rgeo._numerics.guards import cap_entries, zero_if_equal
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
@@ -51,7 +50,7 @@ def _root_step(x: Array, y: Array) -> Array:
     """From `x`'s Cholesky factor to the nearest square root of `y`."""
     start, end = cholesky(x), cholesky(y)
     step = matmul(end, polar(matmul(adjoint(end), start))) - start
-    return keep_where(jnp.all(x == y, MATRIX, keepdims=True), jnp.zeros_like(step), step)
+    return zero_if_equal(x, y, step, MATRIX)
 
 
 def _from_root(x: Array, step: Array) -> Array:

@@ -7,9 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics.definite import is_usable, keep_definite, make_definite, stretch
+from rgeo._numerics.definite import indefiniteness, keep_definite, make_definite, stretch
 from rgeo._numerics.guards import largest
-from rgeo._numerics.linalg import MATRIX, adjoint, cholesky_pair, identity_like, symmetric
+from rgeo._numerics.linalg import (
+    MATRIX,
+    adjoint,
+    cholesky_pair,
+    identities,
+    symmetric,
+)
 from rgeo._numerics.matrix_functions import exp_symmetric
 from rgeo.manifolds._square import SquareDomain
 from rgeo.manifolds.base import Shape, as_residual
@@ -30,9 +36,7 @@ class Cone(SquareDomain):
 
     def residual(self, x: Array) -> Array:
         """The relative asymmetry, plus 1 for a matrix that is not definite by a few roundings."""
-        return as_residual(
-            x, asymmetry(x, adjoint(x)) + jnp.where(is_usable(x, 3 / 4), 0, 1), self.point_axes
-        )
+        return as_residual(x, asymmetry(x, adjoint(x)) + indefiniteness(x), self.point_axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """Exponentials of symmetric Gaussian matrices with eigenvalues in about (-1, 1)."""
@@ -40,7 +44,7 @@ class Cone(SquareDomain):
         return symmetric(exp_symmetric(s))
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
-        return jnp.broadcast_to(identity_like(jnp.zeros(shape, dtype)), shape)
+        return identities(shape, dtype)
 
     def project_tangent(self, x: Array, u: Array) -> Array:
         return symmetric(u)
