@@ -14,8 +14,7 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.dtypes import common_dtype, epsilon, widen, working_dtype
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.sums import real_product
-from rgeo.manifolds._bounce import held_back, transport_along
-from rgeo.manifolds._derived import has
+from rgeo.manifolds._bounce import held_back, is_closed, transport_along
 from rgeo.manifolds._moves import take_step
 from rgeo.manifolds._shapes import rounded
 
@@ -113,8 +112,7 @@ class Space:
     def held_back(self, x: Arrays, u: Arrays, y: Arrays) -> Arrays | None:
         """What bounds kept of the step `u` that ended at `y`, if any leaf has bounds."""
         manifolds = [leaf.manifold for leaf in self.leaves.values()]
-        is_bounded = any(has(manifold, "held_back") for manifold in manifolds)
-        return list(map(held_back, manifolds, x, u, y)) if is_bounded else None
+        return list(map(held_back, manifolds, x, u, y)) if any(map(is_closed, manifolds)) else None
 
 
 def scale(factor: ArrayLike, u: Arrays) -> Arrays:

@@ -6,6 +6,7 @@ from jax import Array
 from rgeo.manifolds._derived import derived
 from rgeo.manifolds._forms import form
 from rgeo.manifolds._operations import POINT, VECTOR
+from rgeo.manifolds._wrapper import Wrapper
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.birkhoff import Birkhoff
 from rgeo.manifolds.bounded_spectrum import BoundedSpectrum
@@ -24,7 +25,14 @@ def _mirrored(manifold: Manifold, x: Array, u: Array, y: Array, v: Array) -> Arr
     return manifold.transport(x, y, jnp.where(2 * x + u < 0, -v, v))
 
 
-@derived((POINT, VECTOR, POINT), VECTOR, needs=())
+def is_closed(manifold: Manifold) -> bool:
+    """Whether it, or any of its factors, has an edge that a step may stop on."""
+    if isinstance(manifold, Wrapper):
+        return any(map(is_closed, manifold._wrapped))
+    return isinstance(manifold, BoundedSpectrum)
+
+
+@derived((POINT, VECTOR, POINT), VECTOR)
 def held_back(manifold: Manifold, x: Array, u: Array, y: Array) -> Array:
     """The part of the step `u` from `x` to `y` that was not taken. Only a closed set has one."""
     return jnp.zeros_like(u)

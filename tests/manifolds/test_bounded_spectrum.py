@@ -36,6 +36,24 @@ def test_a_solver_stops_at_an_optimum_on_both_bounds(method, x64):
     np.testing.assert_allclose(result.x, with_sizes(2, 1, 0.5), atol=1e-6)
 
 
+@pytest.mark.exhaustive
+def test_bounds_hold_a_solver_back_alike_in_a_leaf_and_in_a_product(x64):
+    target, start = with_sizes(5, 1, 0.1), (np.eye(4, 3), np.zeros(2))
+    product = rgeo.Product((BOUNDED, (4, 3)), (rgeo.Euclidean(1), 2))
+
+    def cost(parts):
+        return (np.arange(1, 13).reshape(4, 3) * (parts[0] - target) ** 2).sum() + parts[
+            1
+        ].sum() ** 2
+
+    options = {"method": "nesterov", "max_steps": 6, "gtol": 0.0}
+    apart = rgeo.minimize(cost, start, {"0": BOUNDED}, **options)
+    packed = rgeo.minimize(
+        lambda x: cost(product.unpack(x)), product.pack(*start), product, **options
+    )
+    np.testing.assert_allclose(packed.x, product.pack(*apart.x), atol=1e-10)
+
+
 @pytest.mark.parametrize(
     ("low", "high", "message"),
     [(-1, 1, "low"), (2, 1, "above low"), (1, 1, "Stiefel"), (0, np.inf, "high")],
