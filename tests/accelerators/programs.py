@@ -3,6 +3,7 @@
 A program is a function from a real dtype to a function and its arguments.
 """
 
+import copy
 import functools
 
 import jax
@@ -25,9 +26,14 @@ def _unknown(x):
     return jax.lax.optimization_barrier(x) if isinstance(x, jax.Array) else x
 
 
+def _fresh(manifold):
+    """JAX remembers a NumPy array's float32 form, and gives that under `jax.enable_x64` too."""
+    return copy.deepcopy(manifold)
+
+
 def operations(case, real):
     """Every method of the manifold, with `random` and the gradient of a squared distance."""
-    m, dtype = case.manifold, case.dtype(real)
+    m, dtype = _fresh(case.manifold), case.dtype(real)
     x = jax.ShapeDtypeStruct(case.shape, dtype)
     table = OPERATIONS | (GYROSPACE_OPERATIONS if isinstance(m, Gyrospace) else {})
     names = [name for name in table if name not in OPERATIONS or has(m, name, x)]
@@ -46,7 +52,7 @@ def operations(case, real):
 
 def step(case, real):
     """Two steps, of AdamW where it can run: one by `apply_updates`, one under `as_additive`."""
-    m, dtype = case.manifold, case.dtype(real)
+    m, dtype = _fresh(case.manifold), case.dtype(real)
     has_momentum = not isinstance(m, rgeo.Exact) or has(m, "parallel_transport")
     tx = (rgeo.adamw if has_momentum else rgeo.adagrad)(0.1, m)
 
