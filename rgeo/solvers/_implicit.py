@@ -29,12 +29,14 @@ def opened(f: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], li
     """`f` as a function of the traced values that it closes over too, and those values."""
     program, shapes = jax.make_jaxpr(f, return_shape=True)(*example)
     code, structure = program.jaxpr, jax.tree.structure(shapes)
+    # A program that kept its constants would hold the tracers among them past their trace.
+    code = code.replace(constvars=[], invars=[*code.constvars, *code.invars])
     known = [None if is_traced(value) else value for value in program.consts]
 
     def call(traced: list[Array], *args: Any) -> Any:
         rest = iter(traced)
         constants = [next(rest) if value is None else value for value in known]
-        found = jax.core.eval_jaxpr(code, constants, *jax.tree.leaves(args))
+        found = jax.core.eval_jaxpr(code, [], *constants, *jax.tree.leaves(args))
         return jax.tree.unflatten(structure, found)
 
     return call, [value for value in program.consts if is_traced(value)]
