@@ -1,5 +1,7 @@
 """Success means a minimum, and a minimum means success."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,7 +29,10 @@ def test_a_decay_whose_parameters_differ_a_millionfold_is_fitted(method, dtype):
 
 @pytest.mark.exhaustive
 def test_derivatives_that_overflow_give_no_success():
-    """A quotient's derivative squares the divisor, which float32 cannot hold here."""
+    """A quotient's derivative squares the divisor, which float32 cannot hold here.
+
+    A JAX that avoids the square goes on to the exact fit, where all that is left is rounding.
+    """
     t = np.linspace(15, 850, 60, dtype="float32")
 
     def cost(b, xp=jnp):
@@ -38,8 +43,10 @@ def test_derivatives_that_overflow_give_no_success():
     starts = np.float32([2e12, -5e12, -2e11, -1e10, 8e10, 1e13, 1e12] * spread)
     found = jax.vmap(lambda b: rgeo.minimize(cost, b, {}, "cg"))(starts)
     moves = [1 + share * way for way in np.eye(7) for share in (0.01, -0.01, 0.001, -0.001)]
+    roundings = 1 + 2.0**-23 * np.array(list(itertools.product((1, -1), repeat=7)))
     for b in np.float64(found.x[found.success]):
-        assert min(cost(b * move, np) for move in moves) > (1 - 1e-4) * cost(b, np)
+        blur = max(cost(near, np) for near in b * roundings) - cost(b, np)
+        assert min(cost(b * move, np) for move in moves) > (1 - 1e-4) * cost(b, np) - blur
 
 
 @pytest.mark.exhaustive
