@@ -32,6 +32,8 @@ def test_derivatives_that_overflow_give_no_success():
     """A quotient's derivative squares the divisor, which float32 cannot hold here.
 
     A JAX that avoids the square goes on to the exact fit, where all that is left is rounding.
+    Once the square overflows at every sample, the divisor's derivatives are exactly 0. Its
+    parameters then count as frozen, as the manual says, and the others must still be at a minimum.
     """
     t = np.linspace(15, 850, 60, dtype="float32")
 
@@ -42,11 +44,25 @@ def test_derivatives_that_overflow_give_no_success():
     spread = np.exp(np.random.default_rng(0).normal(size=(200, 7)))
     starts = np.float32([2e12, -5e12, -2e11, -1e10, 8e10, 1e13, 1e12] * spread)
     found = jax.vmap(lambda b: rgeo.minimize(cost, b, {}, "cg"))(starts)
-    moves = [1 + share * way for way in np.eye(7) for share in (0.01, -0.01, 0.001, -0.001)]
     roundings = 1 + 2.0**-23 * np.array(list(itertools.product((1, -1), repeat=7)))
-    for b in np.float64(found.x[found.success]):
+    for end in found.x[found.success]:
+        frozen = not jax.grad(cost)(end)[4:].any()
+        b, ways = np.float64(end), np.eye(7)[: 4 if frozen else 7]
+        moves = [1 + share * way for way in ways for share in (0.01, -0.01, 0.001, -0.001)]
         blur = max(cost(near, np) for near in b * roundings) - cost(b, np)
         assert min(cost(b * move, np) for move in moves) > (1 - 1e-4) * cost(b, np) - blur
+
+
+@pytest.mark.exhaustive
+@USUAL
+def test_a_parameter_without_a_derivative_stays_where_it_is(method):
+    def fun(x):
+        free, frozen = x[0], jax.lax.stop_gradient(x[1])
+        return (free - frozen) ** 2 + frozen**2
+
+    found = rgeo.minimize(fun, np.float32([1, 3]), {}, method)
+    assert found.success and found.x[1] == 3
+    np.testing.assert_allclose(found.x[0], 3, rtol=1e-5)
 
 
 @pytest.mark.exhaustive
