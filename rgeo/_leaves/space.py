@@ -109,10 +109,15 @@ class Space:
         manifolds = (leaf.manifold for leaf in self.leaves.values())
         return list(map(transport_along, manifolds, x, u, y, v))
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether any leaf has a bound that a step may stop on."""
+        return any(is_closed(leaf.manifold) for leaf in self.leaves.values())
+
     def held_back(self, x: Arrays, u: Arrays, y: Arrays) -> Arrays | None:
         """What bounds kept of the step `u` that ended at `y`, if any leaf has bounds."""
         manifolds = [leaf.manifold for leaf in self.leaves.values()]
-        return list(map(held_back, manifolds, x, u, y)) if any(map(is_closed, manifolds)) else None
+        return list(map(held_back, manifolds, x, u, y)) if self.is_closed else None
 
 
 def scale(factor: ArrayLike, u: Arrays) -> Arrays:

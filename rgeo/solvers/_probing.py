@@ -33,6 +33,19 @@ def rounding(objective: Objective, at: Point, units: Arrays) -> tuple[Array, Arr
     return repeat(PROBES, probe, (jnp.zeros_like(at.value), scale(0, units)))
 
 
+def onto_bounds(objective: Objective, at: Point) -> tuple[Point, Array]:
+    """A point just downhill, and whether a bound there takes up most of the slope.
+
+    The gap to a bound can be too small to show in the value, and yet too large to count as contact.
+    """
+    space, down, noise = objective.space, at.downhill, objective.noise(at)
+    length = jnp.minimum(
+        64 * noise / at.grad_norm, space.epsilon**0.5 * objective.extent(at.x, down)
+    )
+    end = objective.evaluate(space.retract(at.x, scale(length, down)))
+    return end, end.finite & (end.value <= at.value + noise) & (end.grad_norm < at.grad_norm / 2)
+
+
 class _Exploration(NamedTuple):
     """`level` is the longest multiple of the step that was no higher, and `high` a higher one."""
 

@@ -20,7 +20,7 @@ from rgeo._numerics.loops import while_loop
 from rgeo.solvers._coordinates import size_of, tangent
 from rgeo.solvers._linear import Solution, calibrated, conjugate_gradients, normalized
 from rgeo.solvers._objective import Objective, Point
-from rgeo.solvers._probing import explore, rounding
+from rgeo.solvers._probing import explore, onto_bounds, rounding
 from rgeo.solvers._result import Status
 from rgeo.solvers._units import (
     PROBES,
@@ -175,7 +175,12 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
     failure = jnp.where(in_valley, int(Status.STALLED), int(Status.LINE_SEARCH_FAILED))
     converged = (last.promise <= noise_seen) & jnp.isfinite(noise_seen)
     status = jnp.where(converged, int(Status.CONVERGED), failure)
-    return last.finding._replace(status=status.astype(jnp.int32))
+    finding = last.finding._replace(status=status.astype(jnp.int32))
+    if not space.is_closed:
+        return finding
+    end, touches = onto_bounds(objective, at)
+    settled = select(touches & ~finding.gained, finding._replace(end=end, polished=~no), finding)
+    return settled._replace(evals=finding.evals + 1)
 
 
 def _is_short(space: Space, x: Arrays, step: Arrays) -> Array:

@@ -37,6 +37,24 @@ def test_a_solver_stops_at_an_optimum_on_both_bounds(method, x64):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("method", ["lbfgs", "least_squares"])
+def test_an_optimum_a_few_roundings_inside_its_bounds_is_a_success(method, dtype):
+    target, eps = with_sizes(5, 1, 0.1).astype(dtype), np.finfo(dtype).eps
+
+    @jax.jit
+    def solve(start):
+        if method == "least_squares":
+            return rgeo.least_squares(lambda x: x - target, start, BOUNDED)
+        return rgeo.minimize(lambda x: ((x - target) ** 2).sum(), start, BOUNDED, method)
+
+    for gap in eps * np.arange(24, 240, 6):
+        for start in with_sizes(2 - gap, 1, 0.5), with_sizes(2, 1, 0.5 + gap):
+            result = solve(start.astype(dtype))
+            assert result.success
+            np.testing.assert_allclose(result.x, with_sizes(2, 1, 0.5), atol=8 * eps**0.5)
+
+
+@pytest.mark.exhaustive
 def test_bounds_hold_a_solver_back_alike_in_a_leaf_and_in_a_product(x64):
     target, start = with_sizes(5, 1, 0.1), (np.eye(4, 3), np.zeros(2))
     product = rgeo.Product((BOUNDED, (4, 3)), (rgeo.Euclidean(1), 2))
