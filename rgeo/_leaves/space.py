@@ -14,7 +14,7 @@ from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.dtypes import common_dtype, epsilon, widen, working_dtype
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.sums import real_product
-from rgeo.manifolds._bounce import held_back, is_closed, transport_along
+from rgeo.manifolds._bounce import has_tips, held_back, is_closed, transport_along
 from rgeo.manifolds._moves import take_step
 from rgeo.manifolds._shapes import rounded
 
@@ -113,6 +113,11 @@ class Space:
     def is_closed(self) -> bool:
         """Whether any leaf has a bound that a step may stop on."""
         return any(is_closed(leaf.manifold) for leaf in self.leaves.values())
+
+    @property
+    def has_tips(self) -> bool:
+        """Whether any leaf has corners at which its metric is not smooth."""
+        return any(has_tips(leaf.manifold) for leaf in self.leaves.values())
 
     def held_back(self, x: Arrays, u: Arrays, y: Arrays) -> Arrays | None:
         """What bounds kept of the step `u` that ended at `y`, if any leaf has bounds."""

@@ -27,9 +27,18 @@ def _mirrored(manifold: Manifold, x: Array, u: Array, y: Array, v: Array) -> Arr
 
 def is_closed(manifold: Manifold) -> bool:
     """Whether it, or any of its factors, has an edge that a step may stop on."""
+    return _includes(manifold, BoundedSpectrum)
+
+
+def has_tips(manifold: Manifold) -> bool:
+    """Whether it, or any of its factors, has corners that the metric makes the tips of cones."""
+    return _includes(manifold, Birkhoff)
+
+
+def _includes(manifold: Manifold, kind: type[Manifold]) -> bool:
     if isinstance(manifold, Wrapper):
-        return any(map(is_closed, manifold._wrapped))
-    return isinstance(manifold, BoundedSpectrum)
+        return any(_includes(part, kind) for part in manifold._wrapped)
+    return isinstance(manifold, kind)
 
 
 @derived((POINT, VECTOR, POINT), VECTOR)

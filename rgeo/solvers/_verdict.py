@@ -135,12 +135,19 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
         gentle = jnp.abs(fall) <= level
         slight = gentle | _is_short(space, x, times(units, scale(fall, heading)))
         span = jnp.where(slight, span, jnp.maximum(span, jnp.abs(fall)))
+        promise = jnp.where(first & ~_is_short(space, x, step), foretold, s.promise)
+        promise += jnp.where(wanted & (s.stage == _FLAT), jnp.abs(fall) * span, 0)
         # At a corner of a polytope the metric has a tip, round which the slope turns within a tiny
         # part of that size. A direction that bends down there, and shows no gain, is no valley.
-        sharp = -solution.curvature > 64 * jnp.maximum(steepness / span, space.epsilon)
-        at_tip = space.is_curved & in_valley & sharp
-        promise = jnp.where(first & ~at_tip & ~_is_short(space, x, step), foretold, 0)
-        promise = jnp.where(wanted & (s.stage == _FLAT) & ~at_tip, jnp.abs(fall) * span, promise)
+        sharp = -solution.curvature * span > 64 * steepness
+        if space.has_tips:
+            # The curvature may happen to be slight. The turn then shows in the first trial: a
+            # straight step of length l leaves a floor of radius r by l² / 2r.
+            climb = jnp.where(end.finite, jnp.maximum(end.value - at.value - noise_seen, 0), 0)
+            sharp |= jnp.sqrt(8 * climb) * span > 64 * length**2
+        bends_down = -solution.curvature > 64 * space.epsilon
+        at_tip = space.is_curved & in_valley & (s.stage == _FLAT) & bends_down & sharp
+        promise = jnp.where(at_tip, 0, promise)
         newton_end = select(first, end, s.newton_end)
         gained = lowest.value < at.value - jnp.where(leap >= 0, noise_seen, noise)
         polished = may_polish & ~resolved & ~gained & (s.stage == _FLAT)
@@ -159,7 +166,7 @@ def examine(objective: Objective, at: Point, may_polish: Array) -> Finding:
         stage = s.stage + 1 + jnp.where((leap >= 0) & ~stays_away, _RETURNS - returns, 0)
         here = select(stays_away, select(leaping, end, lowest), at)
         valley = select((leap < 0) & solution.cut_short & gentle, heading, s.valley)
-        return _Inquiry(stage, here, solution, valley, s.promise + promise, newton_end, finding)
+        return _Inquiry(stage, here, solution, valley, promise, newton_end, finding)
 
     def goes_on(s: _Inquiry) -> Array:
         has_valley = ~everywhere([part == 0 for part in s.valley])

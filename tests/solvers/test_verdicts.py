@@ -132,6 +132,21 @@ def test_a_corner_of_the_birkhoff_polytope_is_found(method):
     np.testing.assert_allclose(found.x, corners, atol=1e-3)
 
 
+@pytest.mark.exhaustive
+def test_a_corner_is_seldom_taken_for_a_valley():
+    """Rounding decides which solves stall, so they are counted. By curvature alone, 5% would."""
+
+    def solve(costs):
+        start = jnp.full((8, 8), 1 / 8)
+        return rgeo.minimize(lambda x: jnp.sum(costs * x), start, rgeo.Birkhoff(), "cg", 5000)
+
+    costs = normal((2000, 8, 8), 0)
+    found = jax.lax.map(solve, costs)
+    assert found.success.mean() > 0.965
+    least = np.array([each[scipy.optimize.linear_sum_assignment(each)].sum() for each in costs])
+    np.testing.assert_allclose(found.value[found.success], least[found.success], rtol=2e-4)
+
+
 @USUAL
 def test_a_saddle_and_a_plateau_are_left(method):
     def fun(x, which):
