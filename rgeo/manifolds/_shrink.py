@@ -12,10 +12,10 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.sparse.linalg import cg
 
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import direction, length, safe_reciprocal
+from rgeo._numerics.krylov import conjugate_gradients
 from rgeo._numerics.linalg import MATRIX, symmetric
 from rgeo._numerics.loops import while_loop
 from rgeo._numerics.polar import defect, gram, mix
@@ -147,7 +147,12 @@ def _solve(operator: Callable[[Array], Array], b: Array, damping: Array | float)
     """For a positive semidefinite operator of about unit size."""
     size, damping = _size(b), damping + 8 * epsilon(b)
     unit, most = b * safe_reciprocal(size), min(b.size + 2, 100)
-    return size * cg(lambda s: operator(s) + damping * s, unit, tol=1e-3, maxiter=most)[0]
+    found = conjugate_gradients(lambda s: operator(s) + damping * s, unit, _inner, 1e-3, most)
+    return size * found.u
+
+
+def _inner(u: Array, v: Array) -> Array:
+    return jnp.sum((jnp.conj(u) * v).real)
 
 
 def _sign(z: Array) -> Array:
