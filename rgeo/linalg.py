@@ -16,14 +16,14 @@ References:
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._numerics.arguments import is_traced, require
 from rgeo._numerics.dtypes import epsilon, mixing_dtypes, widen
 from rgeo._numerics.eigenvalue_maps import EigenvalueMap, map_eigenvalues
-from rgeo._numerics.guards import largest
-from rgeo._numerics.linalg import diagonal, symmetric
+from rgeo._numerics.guards import largest, rescaling
+from rgeo._numerics.linalg import MATRIX, diagonal, symmetric
 from rgeo._numerics.matrix_functions import Spectrum, graded_spectrum, spectrum
 from rgeo._numerics.sharding import layout_of, partitioned
 from rgeo.manifolds._shapes import as_inexact
@@ -184,6 +184,9 @@ def _apply(f: EigenvalueMap, x: Array, *numbers: Array) -> Array:
 
     def run(given: Array, *numbers: Array) -> Array:
         x = symmetric(widen(given))
+        if f is _POWER:
+            unit = _unit(x)
+            x /= unit
         known = spectrum(x) if f is _EXP else graded_spectrum(x)
         x, values, vectors = (
             jnp.broadcast_to(a, batch + a.shape[given.ndim - 2 :]) for a in (x, *known)
@@ -195,10 +198,22 @@ def _apply(f: EigenvalueMap, x: Array, *numbers: Array) -> Array:
         if f is _LOG or f is _POWER:
             values = _undo_rounding(x, values, f is _POWER and parameters[0][..., 0] > 0)
         found = map_eigenvalues(f, x, Spectrum(values, vectors), *parameters)
+        if f is _POWER:
+            found *= lax.broadcast_to_rank(unit, found.ndim) ** parameters[0]
         return symmetric(found).astype(given.dtype)
 
     layout = (None,) * (len(batch) + 2 - x.ndim) + layout_of(x)
     return partitioned(run, x, *numbers, layout=layout)
+
+
+def _unit(x: Array) -> Array:
+    """The size of a matrix that is so large or small that a power's derivatives would overflow."""
+    sizes = jnp.abs(diagonal(lax.stop_gradient(x)))[..., None]
+    middle = jnp.sqrt(sizes.min(-2, keepdims=True, initial=jnp.inf)) * jnp.sqrt(
+        largest(sizes, MATRIX)
+    )
+    is_usual = (middle > epsilon(x)) & (middle < 1 / epsilon(x))
+    return jnp.where(is_usual, 1, 1 / rescaling(middle, ()))
 
 
 def _undo_rounding(x: Array, values: Array, allows_zero: ArrayLike) -> Array:

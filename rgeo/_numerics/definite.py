@@ -119,8 +119,13 @@ def stretch(factor: Array, inverse: Array, u: Array) -> Array:
 
 def log(x: Array) -> Array:
     """The matrix logarithm. The Cholesky factor has half the digits' range to resolve."""
-    vectors, singular, _ = lapack.svd(cholesky(lax.stop_gradient(x)))
-    return log_from(symmetric(x), Spectrum(_log_square(singular), vectors))
+    return log_from(symmetric(x), log_spectrum(cholesky(lax.stop_gradient(x))))
+
+
+def log_spectrum(root: Array) -> Spectrum:
+    """Of the logarithm of root root*, largest first."""
+    vectors, singular, _ = lapack.svd(lax.stop_gradient(root))
+    return Spectrum(_log_square(singular), vectors)
 
 
 def log_ratio(x: Array, y: Array) -> tuple[Array, Spectrum]:

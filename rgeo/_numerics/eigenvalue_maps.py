@@ -18,10 +18,11 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon, mixing_dtypes
 from rgeo._numerics.linalg import adjoint, compose, matmul, weigh
 from rgeo._numerics.loops import scan
-from rgeo._numerics.matrix_functions import Spectrum
+from rgeo._numerics.matrix_functions import Spectrum, quadrature
 
 
 class EigenvalueMap(NamedTuple):
@@ -43,6 +44,24 @@ class EigenvalueMap(NamedTuple):
 def map_eigenvalues(f: EigenvalueMap, x: Array, known: Spectrum, *parameters: Array) -> Array:
     """f(x), for an `x` of this spectrum. Each parameter has the shape `(..., 1, 1)`."""
     return _derivative.bind(x, *known, *parameters, f=f, order=0)
+
+
+def of_gram(f: Callable[[Array], Array], b: Array) -> Array:
+    """f(b b*) for a square `b`, where `f` is smooth above -1."""
+
+    def derivative(g: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return lambda a: jax.jvp(g, (a,), (jnp.ones_like(a),))[1]
+
+    def slope(p: Array, q: Array) -> Array:
+        # The quotient cancels for close eigenvalues; there it is the mean slope between them.
+        close, (nodes, weights) = jnp.abs(p - q) < (1 + jnp.minimum(p, q)) / 32, quadrature(4)
+        slopes = derivative(f)(jnp.stack([p + float(node) * (q - p) for node in nodes]))
+        mean = sum(float(weight) * part for weight, part in zip(weights, slopes, strict=True))
+        return jnp.where(close, mean, (f(p) - f(q)) / jnp.where(close, 1, p - q))
+
+    vectors, singular, _ = lapack.svd(lax.stop_gradient(b))
+    as_map = EigenvalueMap(f, slope, derivative(derivative(f)), lambda a: 1 + a)
+    return map_eigenvalues(as_map, matmul(b, adjoint(b)), Spectrum(singular**2, vectors))
 
 
 # Its operands are x, the spectrum, the parameters, and then one direction for each order.
@@ -106,7 +125,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, f: EigenvalueMap,
         if isinstance(change, ad.Zero) or i in (1, 2):  # The spectrum follows x.
             continue
         if i == 0 and order == 2:
-            raise NotImplementedError("rgeo.linalg has two derivatives in a matrix, and no third.")
+            raise NotImplementedError("A function of eigenvalues has no third derivative.")
         if i == 0:
             terms.append(_derivative.bind(*primals, change, f=f, order=order + 1))
         elif i < first_direction:

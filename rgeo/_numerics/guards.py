@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rgeo._numerics import ranges
+from rgeo._numerics.dtypes import is_double
 from rgeo._numerics.sums import Axes, combine, dot, row_sums
 
 
@@ -83,12 +84,17 @@ def zero_if_equal(x: Array, y: Array, found: Array, axes: Axes) -> Array:
 
 
 def rescaling(u: Array, axes: Axes) -> Array:
-    """A power of two for each point that makes `u` safe to square; 1 at usual sizes."""
-    size, top = largest(u, axes), jnp.finfo(u.dtype).maxexp
-    large, shift = 2.0 ** (top // 4), 2.0 ** (5 * top // 8)
-    one = jnp.ones_like(size)
-    tiny = (size < 1 / large) & (size > 0)
-    return jnp.where(size > large, one / shift, jnp.where(tiny, one * shift, one))
+    """For each point, the power of two that brings its largest entry nearest to 1; 1 at 0.
+
+    Multiplying by it rounds nothing, so it changes no result that was in range without it.
+    """
+    size, info = largest(u, axes), jnp.finfo(u.dtype)
+    if is_double(u):  # A TPU cannot reduce its precision.
+        power = 2.0 ** jnp.round(jnp.log2(size))
+    else:
+        power = lax.reduce_precision(size, exponent_bits=info.nexp, mantissa_bits=0)
+    least = float(info.tiny)
+    return jnp.where(size > 0, 1 / jnp.clip(power, least, 1 / least), 1)
 
 
 def largest(u: Array, axes: Axes) -> Array:

@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from jax import Array, lax
 
 from rgeo._numerics import lapack, ranges, series
 from rgeo._numerics.dtypes import epsilon, is_double, mixing_dtypes
-from rgeo._numerics.guards import largest, safe_reciprocal
+from rgeo._numerics.guards import largest
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
@@ -22,7 +21,6 @@ from rgeo._numerics.linalg import (
     matmul,
     solve,
     solve_diagonalised,
-    weigh,
 )
 from rgeo._numerics.loops import repeat, when
 
@@ -107,10 +105,18 @@ def _log_jvp(
 
 
 def _log_derivative(s: Array, known: Spectrum, change: Array) -> Array:
-    def exp_derivative(direction: Array) -> Array:
-        return jax.jvp(smooth_exp, (jnp.broadcast_to(s, direction.shape),), (direction,))[1]
+    values = lax.stop_gradient(known.values)
+    middle = (values.min(-1) + values.max(-1))[..., None, None] / 2
+    linear = functools.partial(_exp_derivative, s, middle)
+    return solve_diagonalised(linear, change, known.vectors, 1 / _exp_slopes(known))
 
-    return solve_diagonalised(exp_derivative, change, known.vectors, 1 / _exp_slopes(known))
+
+@jax.jit
+@mixing_dtypes()
+def _exp_derivative(s: Array, middle: Array, direction: Array) -> Array:
+    """`smooth_exp` is good to a rounding of 1, so the eigenvalues are centred on 0 first."""
+    shifted = jnp.broadcast_to(s - middle * identity_like(s), direction.shape)
+    return jnp.exp(middle) * jax.jvp(smooth_exp, (shifted,), (direction,))[1]
 
 
 def _exp_slopes(known: Spectrum) -> Array:
@@ -195,60 +201,14 @@ def atan(t: Array) -> Array:
 
     It is Gauss-Legendre quadrature of t (1 + s² t*t)⁻¹ over s from 0 to 1.
     """
-    rule = _quadrature(12 if epsilon(t) < 1e-10 else 6)
+    rule = quadrature(12 if epsilon(t) < 1e-10 else 6)
     squares = matmul(adjoint(t), t)
     eye, shape = identity_like(squares), (-1,) + (1,) * squares.ndim
     nodes, weights = (jnp.asarray(a, t.real.dtype).reshape(shape) for a in rule)
     return matmul(t, jnp.sum(weights * solve(eye[None] + nodes**2 * squares[None], eye), 0))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def of_gram(f: Callable[[Array], Array], b: Array) -> Array:
-    """f(b b*) for a square `b`, where `f` is smooth above -1.
-
-    Second derivatives need distinct singular values.
-    """
-    squares, vectors = _gram_spectrum(b)
-    return compose(vectors, f(squares))
-
-
-@of_gram.defjvp
-@mixing_dtypes()
-def _of_gram_jvp(
-    f: Callable[[Array], Array], primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[Array, Array]:
-    (b,), (change,) = primals, tangents
-    squares, vectors = _gram_spectrum(b)
-    p, q = squares[..., :, None], squares[..., None, :]
-    # The quotient cancels for close eigenvalues; there it is the mean slope between them.
-    close = jnp.abs(p - q) < (1 + jnp.minimum(p, q)) / 32
-    nodes, weights = _quadrature(4)
-    between = jnp.stack([p + float(node) * (q - p) for node in nodes])
-    slopes = jax.jvp(f, (between,), (jnp.ones_like(between),))[1]
-    mean = sum(float(weight) * slope for weight, slope in zip(weights, slopes, strict=True))
-    quotient = jnp.where(close, mean, (f(p) - f(q)) / jnp.where(close, 1, p - q))
-    half = matmul(change, adjoint(b))
-    return of_gram(f, b), weigh(vectors, quotient, half + adjoint(half))
-
-
-@jax.custom_jvp
-def _gram_spectrum(b: Array) -> tuple[Array, Array]:
-    """The eigenvalues and eigenvectors of b b*."""
-    vectors, singular, _ = lapack.svd(b)
-    return singular**2, vectors
-
-
-@_gram_spectrum.defjvp
-@mixing_dtypes()
-def _gram_spectrum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
-    squares, vectors = _gram_spectrum(*primals)
-    half = matmul(adjoint(vectors), *tangents, adjoint(*primals), vectors)
-    change, gaps = half + adjoint(half), squares[..., None, :] - squares[..., :, None]
-    turn = change * safe_reciprocal(gaps).astype(change.dtype)
-    return (squares, vectors), (diagonal(change).real, matmul(vectors, turn))
-
-
-def _quadrature(points: int) -> tuple[np.ndarray, np.ndarray]:
+def quadrature(points: int) -> tuple[np.ndarray, np.ndarray]:
     """Gauss-Legendre nodes and weights on [0, 1]."""
     nodes, weights = np.polynomial.legendre.leggauss(points)
     return (nodes + 1) / 2, weights / 2

@@ -29,7 +29,5 @@ largest_coordinate = _power_of_largest(13 / 32)
 longest_step = _power_of_largest(3 / 8)
 # 2²⁸: its square is safe to square.
 safe_to_square_twice = _power_of_largest(7 / 32)
-# 2²⁴: an entry of a low-rank factor. The square of its Gram matrix is safe to factorise.
-largest_factor = _power_of_largest(3 / 16)
 # 2⁻⁷²: times it, any finite number is safe to square.
 damping_to_square = _power_of_largest(-9 / 16)

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics import ranges
 from rgeo._numerics.definite import gram_factor, is_definite
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import cap_entries, direction, largest, length
+from rgeo._numerics.guards import cap_entries, direction, largest, length, rescaling
 from rgeo._numerics.linalg import MATRIX, adjoint, matmul
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import Axes, dot
@@ -139,13 +139,13 @@ class FixedRank(Manifold):
     def project(self, x: Array) -> Array:
         """Raises the singular values of a factor whose columns are dependent."""
         return _stack(
-            *map(_full_rank, self.unpack(cap_entries(x, ranges.largest_factor(x), MATRIX)))
+            *map(_full_rank, self.unpack(cap_entries(x, ranges.safe_to_square(x), MATRIX)))
         )
 
     def residual(self, x: Array) -> Array:
         """1 where a factor's columns are dependent or its entries too large to use, else 0."""
         left, right = (_is_independent(factor, 1) for factor in self.unpack(x))
-        in_range = largest(x, MATRIX) <= 2 * ranges.largest_factor(x)
+        in_range = largest(x, MATRIX) <= 2 * ranges.safe_to_square(x)
         return as_residual(x, (~(left & right & in_range)).astype(x.dtype), self.point_axes)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
@@ -177,7 +177,7 @@ class FixedRank(Manifold):
 
     def _weights(self, x: Array) -> list[tuple[Array, Array]]:
         """For each factor, the Cholesky pair of the other's Gram matrix."""
-        return [gram_factor(factor) for factor in reversed(self.unpack(x))]
+        return [_gram_pair(factor) for factor in reversed(self.unpack(x))]
 
     def _times(self, u: Array, matrices: list[Array]) -> Array:
         return _stack(*map(matmul, self.unpack(u), matrices))
@@ -185,6 +185,12 @@ class FixedRank(Manifold):
 
 def _stack(left: Array, right: Array) -> Array:
     return jnp.concatenate([left, right], -2)
+
+
+def _gram_pair(factor: Array) -> tuple[Array, Array]:
+    scale = rescaling(factor, MATRIX)
+    root, inverse = gram_factor(factor * scale)
+    return root / scale, inverse * scale
 
 
 def _is_independent(factor: Array, roundings: int) -> Array:

@@ -17,6 +17,8 @@ from rgeo._numerics.guards import (
     keep_if_zero,
     largest,
     length,
+    rescaling,
+    safe_sqrt,
     zero_if_equal,
 )
 from rgeo._numerics.linalg import (
@@ -73,7 +75,7 @@ class FixedRankPSD(Manifold):
             )
 
     def project(self, x: Array) -> Array:
-        x = cap_entries(x, ranges.largest_coordinate(x), MATRIX)
+        x = cap_entries(x, ranges.safe_to_square(x), MATRIX)
         held = lax.stop_gradient(x)
         unit, size = direction(held, MATRIX), length(held, MATRIX)
         gram = matmul(adjoint(unit), unit)
@@ -89,7 +91,7 @@ class FixedRankPSD(Manifold):
     def residual(self, x: Array) -> Array:
         # 1 where the columns are dependent or the entries too large to use, else 0.
         least = lapack.svd(direction(lax.stop_gradient(x), MATRIX))[1][..., -1:, None]
-        fine = (least > 2 * epsilon(x)) & (largest(x, MATRIX) <= 2 * ranges.largest_coordinate(x))
+        fine = (least > 2 * epsilon(x)) & (largest(x, MATRIX) <= 2 * ranges.safe_to_square(x))
         return as_residual(x, (~fine).astype(least.dtype), MATRIX)
 
     def random(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> Array:
@@ -115,6 +117,10 @@ class FixedRankPSD(Manifold):
 
     def log(self, x: Array, y: Array) -> Array:
         return zero_if_equal(x, y, matmul(y, _alignment(x, y)) - x, MATRIX)
+
+    def dist(self, x: Array, y: Array) -> Array:
+        scale = jnp.minimum(rescaling(x, MATRIX), rescaling(y, MATRIX))
+        return safe_sqrt(self.squared_dist(x * scale, y * scale)) / scale[..., 0, 0]
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         return squared_length_of_log(self, x, y)

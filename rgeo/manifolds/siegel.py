@@ -17,7 +17,8 @@ from jax.typing import DTypeLike
 from rgeo._numerics import lapack, series
 from rgeo._numerics.definite import indefiniteness
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import cap_entries
+from rgeo._numerics.eigenvalue_maps import of_gram
+from rgeo._numerics.guards import cap_entries, rescaling, safe_sqrt
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
@@ -28,7 +29,6 @@ from rgeo._numerics.linalg import (
     matmul,
     solve,
 )
-from rgeo._numerics.matrix_functions import of_gram
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._square import SquareDomain
 from rgeo.manifolds.base import Shape, as_residual, limit_length
@@ -80,6 +80,10 @@ class Siegel(SquareDomain):
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         return dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX)
+
+    def norm(self, x: Array, u: Array) -> Array:
+        scale = rescaling(self.to_frame(x, u), MATRIX)  # The height, too, may be of any size.
+        return safe_sqrt(self.inner(x, u * scale, u * scale)) / scale[..., 0, 0]
 
     def gradient(self, x: Array, egrad: Array) -> Array:
         return _congruence(self._height(x), egrad)

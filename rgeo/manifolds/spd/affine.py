@@ -7,7 +7,7 @@ from jax import Array
 
 from rgeo._numerics import ranges
 from rgeo._numerics.definite import log_ratio
-from rgeo._numerics.guards import safe_sqrt
+from rgeo._numerics.guards import cap_entries, largest, length, safe_sqrt
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
@@ -20,7 +20,7 @@ from rgeo._numerics.linalg import (
 )
 from rgeo._numerics.matrix_functions import Spectrum, exp_from, exp_symmetric
 from rgeo._numerics.sums import dot, real_product
-from rgeo.manifolds.base import limit_length, missing
+from rgeo.manifolds.base import missing
 from rgeo.manifolds.spd.cone import Cone
 
 
@@ -33,6 +33,9 @@ class Affine(Cone):
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         return dot(self.to_frame(x, u), self.to_frame(x, v), MATRIX)
 
+    def norm(self, x: Array, u: Array) -> Array:
+        return length(self.to_frame(x, u), MATRIX)
+
     def gradient(self, x: Array, egrad: Array) -> Array:
         return symmetric(matmul(x, egrad, x)) / self.weight
 
@@ -40,7 +43,7 @@ class Affine(Cone):
         return symmetric(matmul(matmul(x, ehvp) + matmul(u, symmetric(egrad)), x)) / self.weight
 
     def exp(self, x: Array, u: Array) -> Array:
-        s = _whiten(x, limit_length(self, x, u, ranges.longest_step(x)))
+        s = _whiten(x, cap_entries(u, ranges.longest_step(x) * largest(x, MATRIX), MATRIX))
         return self._end_step(x, u, _colour(x, exp_symmetric(s)))
 
     def log(self, x: Array, y: Array) -> Array:

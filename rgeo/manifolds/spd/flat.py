@@ -6,7 +6,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from rgeo._numerics import definite, ranges
-from rgeo._numerics.linalg import adjoint, cholesky, diagonal, from_diagonal, matmul, symmetric
+from rgeo._numerics.guards import length, rescaling, zero_if_equal
+from rgeo._numerics.linalg import (
+    MATRIX,
+    adjoint,
+    cholesky,
+    diagonal,
+    from_diagonal,
+    identity_like,
+    matmul,
+    matrix_squares,
+    symmetric,
+)
 from rgeo._numerics.matrix_functions import exp_symmetric
 from rgeo.manifolds._pullback import Pullback
 from rgeo.manifolds.base import Manifold
@@ -19,6 +30,9 @@ class _Flat(Pullback, Cone):
     def _model(self) -> Manifold:
         return Euclidean(ndim=2)
 
+    def norm(self, x: Array, u: Array) -> Array:
+        return length(self.to_frame(x, u), MATRIX)
+
     def from_frame(self, x: Array, coordinates: Array) -> Array:
         return symmetric(super().from_frame(x, coordinates))
 
@@ -27,6 +41,12 @@ class LogEuclidean(_Flat):
     """Arsigny, Fillard, Pennec and Ayache (2007)."""
 
     metric = "log_euclidean"
+
+    def log(self, x: Array, y: Array) -> Array:
+        return self.from_frame(x, _log_difference(x, y))
+
+    def squared_dist(self, x: Array, y: Array) -> Array:
+        return matrix_squares(_log_difference(x, y))
 
     def _chart(self, x: Array) -> Array:
         return definite.log(x)
@@ -48,3 +68,11 @@ class LogCholesky(_Flat):
         most = math.log(ranges.largest_coordinate(z))
         factor = jnp.tril(z, -1) + from_diagonal(jnp.exp(jnp.clip(diagonal(z).real, -most, most)))
         return matmul(factor, adjoint(factor))
+
+
+def _log_difference(x: Array, y: Array) -> Array:
+    """log y - log x. The logarithm of their unit is taken apart, since it would cost digits."""
+    scale_x, scale_y = rescaling(x, MATRIX), rescaling(y, MATRIX)
+    doublings = jnp.round(jnp.log2(scale_x)) - jnp.round(jnp.log2(scale_y))
+    rest = definite.log(y * scale_y) - definite.log(x * scale_x)
+    return zero_if_equal(x, y, rest + math.log(2) * doublings * identity_like(rest), MATRIX)
