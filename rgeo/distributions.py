@@ -8,18 +8,23 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._numerics.arguments import require_non_negative, require_positive
+from rgeo._numerics.arguments import is_traced, require_non_negative, require_positive
 from rgeo._numerics.bessel import log_scaled_bessel
 from rgeo._numerics.dtypes import common_dtype, epsilon, widen, working_dtype
 from rgeo._numerics.fisher_angle import angle_quantile
-from rgeo._numerics.sums import combine, row_sums
+from rgeo._numerics.guards import rescaling
+from rgeo._numerics.sums import ROW, combine, row_sums
+from rgeo._statistics.checking import checked_points, require_points
 from rgeo._statistics.geodesics import line_up
+from rgeo.manifolds._data import LARGEST_DRIFT
 from rgeo.manifolds._shapes import as_inexact, raise_rank
 from rgeo.manifolds._wrapped_density import log_density
 from rgeo.manifolds.base import Manifold, Shape, require_manifold
+from rgeo.manifolds.sphere import Sphere
 
 __all__ = ["von_mises_fisher", "von_mises_fisher_log_prob", "wrapped_normal_log_prob"]
 
@@ -47,7 +52,7 @@ def wrapped_normal_log_prob(
         One number for each point, of shape `(...)`, in float32 or wider.
 
     Raises:
-        ValueError: If `scale` is not above 0.
+        ValueError: If `scale` is not above 0, or a point is off the manifold.
         NotImplementedError: On any other manifold.
 
     Examples:
@@ -61,7 +66,7 @@ def wrapped_normal_log_prob(
     """
     require_manifold("wrapped_normal_log_prob", manifold)
     require_positive(scale=scale)
-    mean, x = as_inexact(mean), as_inexact(x)
+    mean, x = checked_points(manifold, mean=mean, x=x)
     mean = raise_rank(manifold, mean.astype(common_dtype(mean, x)), max(mean.ndim, x.ndim))
     mean, scale = line_up(manifold, mean, scale)
     return log_density(manifold, mean, x, scale, 1.0)
@@ -86,7 +91,8 @@ def von_mises_fisher(
         Unit vectors in `mean`'s dtype.
 
     Raises:
-        ValueError: If `concentration` is negative, or the shapes do not broadcast to `shape`.
+        ValueError: If `concentration` is negative, a mean is 0, or the shapes do not broadcast to
+            `shape`.
 
     Examples:
         >>> x = rgeo.distributions.von_mises_fisher(jax.random.key(0), (0, 0, 1), 1e3, (100, 3))
@@ -120,7 +126,8 @@ def von_mises_fisher_log_prob(mean: ArrayLike, concentration: ArrayLike, x: Arra
         One number for each point, of shape `(...)`, in float32 or wider.
 
     Raises:
-        ValueError: If `concentration` is negative, or `mean` and `x` differ in dimension.
+        ValueError: If `concentration` is negative, a mean is 0, `x` is not of unit length, or the
+            two differ in dimension.
 
     Examples:
         >>> log_prob = rgeo.distributions.von_mises_fisher_log_prob((0, 0, 1), 0.0, (1, 0, 0))
@@ -135,6 +142,7 @@ def von_mises_fisher_log_prob(mean: ArrayLike, concentration: ArrayLike, x: Arra
         raise ValueError(
             f"mean and x need last axes of one size, but have shapes {mean.shape} and {x.shape}."
         )
+    require_points(Sphere(), x=x)
     return _log_prob(mean, concentration, x)
 
 
@@ -146,10 +154,16 @@ def _checked(mean: ArrayLike, concentration: ArrayLike) -> tuple[Array, Array]:
             "mean must be real, with a last axis of size 2 or more, but it is "
             f"{mean.dtype} of shape {mean.shape}."
         )
+    if not is_traced(mean) and not np.all(np.any(np.asarray(mean) != 0, -1)):
+        raise ValueError(
+            "A mean of 0 has no direction. For the uniform distribution, give any other vector "
+            "and a concentration of 0."
+        )
     return mean, as_inexact(concentration)
 
 
 def _unit(u: Array) -> Array:
+    u = u * rescaling(u, ROW)
     return combine((lax.rsqrt(*row_sums(u * u)), u))
 
 
@@ -180,6 +194,8 @@ def _log_prob(mean: Array, concentration: Array, x: Array) -> Array:
     rank = max(mean.ndim, x.ndim, concentration.ndim + 1)
     mean, x = (lax.broadcast_to_rank(a.astype(dtype), rank) for a in (mean, x))
     kappa = lax.broadcast_to_rank(concentration.astype(dtype), rank - 1)
+    inverse = lax.rsqrt(*row_sums(x * x))
+    x = combine((jnp.where(jnp.abs(1 / inverse - 1) < LARGEST_DRIFT, inverse, jnp.nan), x))
     # 1 - mean·x is half the squared chord, which keeps its digits when kappa is large.
     (chord2,) = row_sums((x - _unit(mean)) ** 2)
     peak = -log_scaled_bessel(size / 2 - 1, kappa) - size / 2 * math.log(2 * math.pi)

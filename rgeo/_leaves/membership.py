@@ -12,8 +12,8 @@ from rgeo._leaves.assignment import Leaf, assign
 from rgeo._leaves.paths import Path, PyTree, replace, show
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import is_traced, require_non_negative
-from rgeo._numerics.dtypes import epsilon, mixing_dtypes
-from rgeo.manifolds._shapes import axes_of, has_boundary
+from rgeo._numerics.dtypes import mixing_dtypes
+from rgeo.manifolds._data import off_manifold, usual_tolerance
 
 
 def project(params: PyTree, manifolds: Manifolds) -> PyTree:
@@ -88,15 +88,15 @@ def check(params: PyTree, manifolds: Manifolds, *, tolerance: ArrayLike | None =
         require_non_negative(tolerance=tolerance)
     for path, leaf in assign(params, manifolds).items():
         worst = None if is_traced(leaf) else _worst(leaf)
-        allowed: Any = _default_tolerance(leaf.x) if tolerance is None else tolerance
+        allowed: Any = usual_tolerance(leaf.x) if tolerance is None else tolerance
         if worst is not None and not is_traced(worst) and not float(worst) <= allowed:
-            raise ValueError(_off_manifold(path, leaf, float(worst), allowed))
+            raise ValueError(_complaint(path, leaf, float(worst), allowed))
 
 
 def is_member(params: PyTree, manifolds: Manifolds) -> Array:
     """Whether `check` would pass, as a value that can be traced."""
     leaves = assign(params, manifolds).values()
-    return jnp.all(jnp.array([_worst(leaf) <= _default_tolerance(leaf.x) for leaf in leaves]))
+    return jnp.all(jnp.array([_worst(leaf) <= usual_tolerance(leaf.x) for leaf in leaves]))
 
 
 @jax.jit
@@ -105,24 +105,15 @@ def _worst(leaf: Leaf) -> Array:
     return jnp.max(jnp.where(jnp.isnan(residuals), jnp.inf, residuals), initial=0)
 
 
-def _default_tolerance(x: Array) -> float:
-    return max(2 * epsilon(x), 1e-6 if jnp.finfo(x.dtype).bits == 64 else 1e-4)
-
-
-def _off_manifold(path: Path, leaf: Leaf, worst: float, allowed: float) -> str:
+def _complaint(path: Path, leaf: Leaf, worst: float, allowed: float) -> str:
     if not jnp.all(jnp.isfinite(leaf.x)):
         return (
             f"Leaf {show(path)} holds NaN or infinity, so it is not on {leaf.manifold}. "
             "Give it finite values; rgeo.project then puts them on the manifold."
         )
-    is_matrix = has_boundary(leaf.manifold) and len(axes_of(leaf.manifold, leaf.x.shape)) == 2
-    shrink = (
-        "If it is a covariance that lacks rank, shrink it: add a small multiple of the identity. "
-    )
     return (
-        f"Leaf {show(path)} is off {leaf.manifold}: its residual is {worst:.3g}, and at most "
-        f"{allowed:.3g} is allowed. {shrink if is_matrix else ''}"
-        "Move it there with rgeo.project(params, manifolds), or "
-        "start it with rgeo.initializers. If it left in training, use rgeo.apply_updates in place "
-        "of optax.apply_updates, or wrap the optimiser in rgeo.as_additive."
+        f"{off_manifold(f'Leaf {show(path)}', *leaf, worst, allowed)} "
+        "Move it there with rgeo.project(params, manifolds), or start it with rgeo.initializers. "
+        "If it left in training, use rgeo.apply_updates in place of optax.apply_updates, or wrap "
+        "the optimiser in rgeo.as_additive."
     )

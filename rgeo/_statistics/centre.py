@@ -9,17 +9,26 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._numerics.arguments import require
+from rgeo._numerics import ranges
+from rgeo._numerics.arguments import is_traced, require
 from rgeo._numerics.dtypes import epsilon, widen
-from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.loops import scan, while_loop
+from rgeo._numerics.guards import rescaling, with_derivative_of
+from rgeo._numerics.krylov import conjugate_gradients
 from rgeo._numerics.sharding import partitioned
+from rgeo._statistics.checking import is_stray, refuse
+from rgeo.manifolds._data import is_near, usual_tolerance, without_drift
+from rgeo.manifolds._derived import derived
+from rgeo.manifolds._operations import FACTORS, POINT, VECTOR
 from rgeo.manifolds._shapes import as_inexact, axes_of, rounded
 from rgeo.manifolds._weights import checked_weights, set_axis, weighted_set
 from rgeo.manifolds.base import Manifold
 
 # How many of the points are tried as the start.
-_STARTS = 8
+TRIALS = 8
+# The search sets out this share of the points' spread away from the best of them. Symmetric data
+# would otherwise hold it on a saddle.
+ASIDE = 1 / 64
+_MOST_PRODUCTS = 200
 
 
 class Problem(NamedTuple):
@@ -46,7 +55,7 @@ class Problem(NamedTuple):
 
     def take(self, place: Array, u: Array) -> Array:
         """The point or vector at this place in each set."""
-        return jnp.take_along_axis(u, self.spread(place), self.axis)
+        return jnp.take_along_axis(u, self.spread(place), self.axis, mode="clip")
 
     def pattern(self, seed: int) -> Array:
         """An array like one point, with no symmetry that data could share."""
@@ -66,53 +75,61 @@ def find_centre(
     """Checks the arguments, and gives `search` a set whose weights sum to 1."""
     require("max_steps", max_steps, lambda n: n >= 1, "1 or more")
     points = as_inexact(points)
-    return _find(search, max_steps, manifold, points, checked_weights(manifold, points, weights))
+    weights = checked_weights(manifold, points, weights)
+    centre, is_off = _find(search, max_steps, manifold, points, weights)
+    # Only a failure pays for compiling the diagnosis.
+    if not is_traced(is_off) and is_off:
+        stray = np.asarray(is_stray(manifold, points))
+        refuse(manifold, "points", points, stray & (np.asarray(weights) > 0))
+    return centre
 
 
 @jax.jit(static_argnums=(0, 1))
 def _find(
     search: Search, max_steps: int, manifold: Manifold, points: Array, weights: Array
-) -> Array:
-    def run(manifold: Manifold, given: Array, weights: Array) -> Array:
-        points, weights, is_empty = weighted_set(manifold, widen(given), weights)
-        axis = set_axis(manifold, points.shape)
-        found = search(max_steps, Problem(manifold, points, weights))
-        found = jnp.where(jnp.expand_dims(is_empty, axes_of(manifold, found.shape)), jnp.nan, found)
-        return rounded(manifold, jnp.squeeze(found, axis), given.dtype)
+) -> tuple[Array, Array]:
+    """The centres, and whether any set has a point with weight that is off the manifold."""
+
+    def run(manifold: Manifold, given: Array, weights: Array) -> tuple[Array, Array]:
+        points, shares, is_empty = weighted_set(manifold, widen(given), weights)
+        near = lax.broadcast_to_rank(is_near(manifold, widen(given)), shares.ndim)
+        is_off = jnp.any((shares > 0) & ~near, -1, keepdims=True) & ~is_empty
+        points = without_drift(manifold, points, usual_tolerance(given))
+        problem = Problem(manifold, points, shares)
+        found = jnp.where(problem.spread(is_empty | is_off), jnp.nan, search(max_steps, problem))
+        return rounded(manifold, jnp.squeeze(found, problem.axis), given.dtype), jnp.any(is_off)
 
     return partitioned(run, manifold, points, weights)
 
 
-def first_guess(problem: Problem, cost: Callable[[Array], Array]) -> Array:
-    """The best of a few of the points, chosen without regard to their order.
+def trial_points(problem: Problem) -> Callable[[Array], Array]:
+    """Gives the points to try as the start, by their number, whatever the order of the set.
 
-    `cost` makes one typical distance of those to all the points.
+    They are at even quantiles of the weight, along a direction that data have no reason to favour.
     """
-    m, points, weights = problem
-    axes = axes_of(m, points.shape)
-    order = jnp.argsort(jnp.sum(points * problem.pattern(0), axes).real, -1)
-    shares = jnp.cumsum(jnp.take_along_axis(weights, order, -1), -1)
+    m, points, weights = lax.stop_gradient(problem)
+    heights = jnp.sum(points * problem.pattern(0), axes_of(m, points.shape)).real
+    places = lax.broadcasted_iota(jnp.int32, weights.shape, weights.ndim - 1)
+    _, shares, order = lax.sort((heights, weights, places), num_keys=1)
+    totals = jnp.cumsum(shares, -1)
 
-    def try_one(best: tuple[Array, Array], share: Array) -> tuple[tuple[Array, Array], None]:
-        place = jnp.take_along_axis(order, jnp.argmax(shares > share, -1, keepdims=True), -1)
-        x = problem.take(place, points)
-        value = cost(m.dist(x, points))
-        # A tie goes to the earlier, and not to the way in which rounding falls.
-        better = (value < best[1] * (1 - 64 * epsilon(value))) | ~jnp.isfinite(best[1])
-        return (
-            jnp.where(problem.spread(better), x, best[0]),
-            jnp.where(better, value, best[1]),
-        ), None
+    def trial(number: Array) -> Array:
+        quantile = (number.astype(weights.dtype) + 1 / 2) / TRIALS
+        rank = jnp.sum(totals <= quantile, -1, keepdims=True)
+        return problem.take(jnp.take_along_axis(order, rank, -1, mode="clip"), points)
 
-    first = (
-        lax.slice_in_dim(points, 0, 1, axis=problem.axis),
-        jnp.full_like(weights[..., :1], jnp.inf),
-    )
-    quantiles = (jnp.arange(_STARTS, dtype=weights.dtype) + 1 / 2) / _STARTS
-    x, value = scan(try_one, first, quantiles)[0]
-    # Symmetric data would otherwise hold the descent on a saddle.
-    aside = m.project_tangent(x, problem.pattern(1))
-    return m.exp(x, problem.times(value / 64 * safe_reciprocal(m.norm(x, aside)), aside))
+    return trial
+
+
+def is_better(value: Array, best: Array) -> Array:
+    """A tie between trial points goes to the earlier, and not to the way that rounding falls."""
+    return (value < best * (1 - 64 * epsilon(value))) | ~jnp.isfinite(best)
+
+
+@derived((POINT, VECTOR), FACTORS, power=1, follows=("inner", "norm"))
+def factor_norms(manifold: Manifold, x: Array, u: Array) -> Array:
+    """The length of each factor of `u`. A product's factors lie along a further, last axis."""
+    return manifold.norm(x, u)
 
 
 def centre_derivative(
@@ -122,56 +139,42 @@ def centre_derivative(
     m = problem.manifold
 
     def held(problem: Problem) -> tuple[Array, Array]:
-        """The pull on `x` held still, but for following the manifold as that changes."""
-        point = problem.manifold.project(x)
+        """The pull on `x` held still, but for following the manifold if that can change."""
+        point = problem.manifold.project(x) if jax.tree.leaves(m) else x
         return point, m.project_tangent(x, pull(problem, point))
 
     # Off the tangent space the operator is the identity, so that it has an inverse.
     def resistance(u: Array) -> Array:
         tangent = m.project_tangent(x, u)
-        return u - tangent - m.project_tangent(x, pull(problem, x + tangent))
+        # With the value x itself, this shares its factorisations with `held`.
+        point = with_derivative_of(x + tangent, x)
+        return u - tangent - m.project_tangent(x, pull(problem, point))
 
     hessian = jax.linearize(resistance, jnp.zeros_like(x))[1]
 
+    def inner(u: Array, v: Array) -> Array:
+        return problem.spread(m.inner(x, u, v))
+
     def solve(_: Any, b: Array) -> Array:
+        """NaN where the centre is no strict minimum, and so has no derivative."""
         tangent = m.project_tangent(x, b)
-        return (
-            b
-            - tangent
-            + _conjugate_gradients(hessian, tangent, lambda u, v: problem.spread(m.inner(x, u, v)))
-        )
+        scale = rescaling(problem.spread(m.norm(x, tangent)), ())
+        found = conjugate_gradients(hessian, tangent * scale, inner, 8 * epsilon(x), _MOST_PRODUCTS)
+        is_solved = inner(found.residual, found.residual) <= epsilon(x)
+        return b - tangent + jnp.where(is_solved, found.u / scale, jnp.nan)
 
     def transpose_solve(_: Any, covector: Array) -> Array:
+        # The gradient on a cone has two factors of x, and one of them is cancelled here.
+        axes, most = axes_of(m, x.shape), ranges.safe_to_factorize(x)
+        own, of_point = rescaling(covector, axes), jnp.minimum(rescaling(x, axes), most)
+        covector = covector * own * of_point
         u = solve(None, m.gradient(x, jnp.conj(covector)))
 
         def form(v: Array) -> Array:
             tangent = m.project_tangent(x, v)
             return m.inner(x, u, tangent).sum() + jnp.sum(covector * (v - tangent)).real
 
-        return jax.grad(form)(jnp.zeros_like(u))
+        return jax.grad(form)(jnp.zeros_like(u)) / of_point / own
 
     shift, push = jax.jvp(held, (problem,), (change,))[1]
     return shift + lax.custom_linear_solve(hessian, push, solve, transpose_solve)
-
-
-def _conjugate_gradients(
-    linear: Callable[[Array], Array], b: Array, inner: Callable[[Array, Array], Array]
-) -> Array:
-    """Solves `linear(u) = b` for each point, where `linear` is definite under `inner`; else NaN."""
-    State = tuple[Array, Array, Array, int]
-    enough = (8 * epsilon(b)) ** 2 * inner(b, b)
-
-    def unfinished(state: State) -> Array:
-        return jnp.any(inner(state[1], state[1]) > enough) & (state[3] < 200)
-
-    def step(state: State) -> State:
-        u, rest, heading, steps = state
-        image, size = linear(heading), inner(rest, rest)
-        size = jnp.where(size > enough, size, 0)
-        share = (size * safe_reciprocal(inner(heading, image))).astype(b.dtype)
-        rest = rest - share * image
-        heading = rest + (inner(rest, rest) * safe_reciprocal(size)).astype(b.dtype) * heading
-        return u + share * state[2], rest, heading, steps + 1
-
-    u, rest, _, _ = while_loop(unfinished, step, (jnp.zeros_like(b), b, b, 0))
-    return jnp.where(inner(rest, rest) > epsilon(b) * inner(b, b), jnp.nan, u)

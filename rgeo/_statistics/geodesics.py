@@ -6,8 +6,9 @@ from jax.typing import ArrayLike
 
 from rgeo._numerics.arguments import require_non_negative
 from rgeo._numerics.dtypes import widen
+from rgeo._statistics.checking import checked_points
 from rgeo.manifolds._moves import interpolate
-from rgeo.manifolds._shapes import as_inexact, axes_of, raise_rank, rounded
+from rgeo.manifolds._shapes import axes_of, raise_rank, rounded
 from rgeo.manifolds.base import Manifold, Shape
 
 
@@ -24,15 +25,15 @@ def geodesic(manifold: Manifold, x: ArrayLike, y: ArrayLike, t: ArrayLike) -> Ar
         Points in `x`'s dtype, of shape `(..., *point)`.
 
     Raises:
+        ValueError: If a point is off the manifold.
         NotImplementedError: If the manifold lacks `exp` or `log`.
 
     Examples:
         >>> rgeo.geodesic(rgeo.Sphere(), (1, 0), (0, 1), jnp.linspace(0, 1, 7)).shape
         (7, 2)
     """
-    given = as_inexact(x)
+    given, y = checked_points(manifold, x=x, y=y)
     x, t = line_up(manifold, widen(given), t)
-    y = as_inexact(y)
     rank = max(x.ndim, y.ndim)
     x, y, t = (
         raise_rank(manifold, x, rank),
@@ -65,7 +66,7 @@ def wrapped_normal(
         Points in `mean`'s dtype: one for each mean and scale, or as many as fill `shape`.
 
     Raises:
-        ValueError: If `scale` is negative.
+        ValueError: If `scale` is negative, or a mean is off the manifold.
         NotImplementedError: If the manifold has no `exp`.
 
     Examples:
@@ -77,7 +78,7 @@ def wrapped_normal(
         Gradient-Based Learning" (2019).
     """
     require_non_negative(scale=scale)
-    mean = as_inexact(mean)
+    (mean,) = checked_points(manifold, mean=mean)
     if shape is not None:
         mean = jnp.broadcast_to(raise_rank(manifold, mean, max(mean.ndim, len(shape))), shape)
     mean, scale = jnp.broadcast_arrays(*line_up(manifold, mean, scale))

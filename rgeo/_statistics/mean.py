@@ -11,8 +11,19 @@ from jax.typing import ArrayLike
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import length, safe_reciprocal
 from rgeo._numerics.loops import while_loop
-from rgeo._statistics.centre import Problem, centre_derivative, find_centre, first_guess
+from rgeo._statistics.centre import (
+    ASIDE,
+    TRIALS,
+    Problem,
+    centre_derivative,
+    factor_norms,
+    find_centre,
+    is_better,
+    trial_points,
+)
+from rgeo.manifolds._factors import scale_factors
 from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.spd.mean import has_whitened_mean, whitened_mean
 
 # Halving the step this many times without a gain means that only rounding is left.
 _MOST_SETBACKS = 8
@@ -39,8 +50,8 @@ def frechet_mean(
         not finite, or if a `log` fails.
 
     Raises:
-        ValueError: If there is no set, if `max_steps` is below 1, or if the weights are negative,
-            all 0 or of another length.
+        ValueError: If there is no set, a point with weight is off the manifold, `max_steps` is
+            below 1, or the weights are negative, all 0 or of another length.
         NotImplementedError: If the manifold lacks `exp` or `log`.
 
     Examples:
@@ -50,74 +61,114 @@ def frechet_mean(
     References:
         Karcher, "Riemannian center of mass and mollifier smoothing" (1977).
     """
-    return find_centre(_mean, manifold, points, weights, max_steps)
+    search = _whitened if has_whitened_mean(manifold) else _mean
+    return find_centre(search, manifold, points, weights, max_steps)
 
 
-def _pull(problem: Problem, x: Array) -> tuple[Array, Array]:
-    """The weighted mean of the logs, which is 0 at the mean, and their root mean square."""
-    m, points, weights = problem
-    logs = m.log(x, points)
-    lengths = jnp.sqrt(lax.stop_gradient(weights)) * m.norm(x, logs)
-    return problem.total(weights, logs), length(lengths, (-1,))
+def _whitened(max_steps: int, problem: Problem) -> Array:
+    return whitened_mean(max_steps, problem.points, problem.weights)
 
 
 class _Search(NamedTuple):
+    """The mean of a product is that of each factor, so each has numbers in its own units."""
+
     x: Array
-    pull: Array
-    size: Array  # The pull's length.
-    value: Array
+    pull: Array  # The weighted mean of the logs, which is 0 at the mean.
+    size: Array  # Its length.
+    value: Array  # The root mean square of the distances.
     rate: Array
     setbacks: Array
     steps: Array
 
 
+class _View(NamedTuple):
+    """The set as it is seen from the end of a step."""
+
+    pull: Array
+    size: Array
+    value: Array
+    bend: Array  # The share of the slope that the step used up; negative where that grew.
+    aside: Array  # A short tangent vector in no particular direction.
+
+
+def _view(problem: Problem, y: Array, last: _Search) -> _View:
+    """It stacks its vectors, so that `log` and `norm` are each compiled once."""
+    (m, points, weights), count = problem, problem.weights.shape[-1]
+    ends = jnp.concatenate([points, last.x], problem.axis)
+    logs, back = jnp.split(m.log(y, ends), [count], problem.axis)
+    pull, back = problem.total(weights, logs), scale_factors(m, back, 1 / last.rate)
+    aside = m.project_tangent(y, jnp.broadcast_to(problem.pattern(1), y.shape))
+    vectors = jnp.concatenate([logs, pull, back, pull + back, aside], problem.axis)
+    norms, axis = factor_norms(m, y, vectors), weights.ndim - 1
+    dists, size, before, change, unit = lax.split(norms, (count, 1, 1, 1, 1), axis)
+    roots = jnp.expand_dims(jnp.sqrt(weights), range(weights.ndim, norms.ndim))
+    value = length(roots * dists, (axis,))
+    # 1 + <pull, back> / last.size², by the law of cosines.
+    a, b, c = (safe_reciprocal(last.size) * side for side in (size, before, change))
+    aside = scale_factors(m, aside, ASIDE * value * safe_reciprocal(unit))
+    return _View(pull, size, value, 1 + (c**2 - a**2 - b**2) / 2, aside)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _mean(max_steps: int, problem: Problem) -> Array:
-    m, spread, eps = problem.manifold, problem.spread, epsilon(problem.weights)
+    """One loop visits the trial points, steps aside from the best, and descends from there."""
+    m, eps, trial = problem.manifold, epsilon(problem.weights), trial_points(problem)
 
     def unsettled(s: _Search) -> Array:
         return (s.size > eps * s.value) & (s.setbacks < _MOST_SETBACKS)
 
-    def step(s: _Search) -> _Search:
-        y = m.exp(s.x, problem.times(s.rate, s.pull))
-        pull, value = _pull(problem, y)
-        size, unit = m.norm(y, pull), safe_reciprocal(s.size)
-        # The share of the slope that this step used up. It is negative where the value is concave.
-        bend = 1 + m.inner(
-            y, problem.times(unit, pull), problem.times(unit / s.rate, m.log(y, s.x))
+    def goes_on(s: _Search) -> Array:
+        return (s.steps <= TRIALS) | (jnp.any(unsettled(s)) & (s.steps <= TRIALS + max_steps))
+
+    def choose(mask: Array, first: Array, second: Array) -> Array:
+        return jnp.where(
+            scale_factors(m, jnp.ones_like(first), mask.astype(problem.weights.dtype)) != 0,
+            first,
+            second,
         )
+
+    def step(s: _Search) -> _Search:
+        is_trial, is_descent = s.steps < TRIALS, s.steps > TRIALS
+        y = jnp.where(is_trial, trial(s.steps), m.exp(s.x, scale_factors(m, s.pull, s.rate)))
+        new = _view(problem, y, s)
         # Near the mean the value stops changing long before the pull does.
         noise = eps**0.5 * s.value / 2
-        is_leaving_saddle = (bend < 0) & (s.size > 64 * eps * s.value)
-        gain = (value <= s.value + noise) & ((size < s.size) | is_leaving_saddle)
-        gain = (gain | (value < s.value - noise)) & unsettled(s)
+        is_leaving_saddle = (new.bend < 0) & (s.size > 64 * eps * s.value)
+        gain = (new.value <= s.value + noise) & ((new.size < s.size) | is_leaving_saddle)
+        gain = (gain | (new.value < s.value - noise)) & unsettled(s)
+        gain = jnp.where(is_descent, gain, ~is_trial | is_better(new.value, s.value))
         # If even the shortest step has no value, a `log` has failed, and this is no minimum.
-        is_stuck = jnp.isnan(value) & unsettled(s) & (s.setbacks == _MOST_SETBACKS - 1)
+        is_stuck = jnp.isnan(new.value) & unsettled(s) & (s.setbacks == _MOST_SETBACKS - 1)
         # The curvature along this step sets the next rate (Barzilai and Borwein).
-        rate = jnp.where(
-            bend > 0, jnp.clip(s.rate / bend, s.rate / 4, 16), jnp.minimum(2 * s.rate, 16)
-        )
+        rate = jnp.where(new.bend > 0, jnp.maximum(s.rate / new.bend, s.rate / 4), 2 * s.rate)
+        rate = jnp.where(gain, jnp.minimum(rate, 16), s.rate / 2)
         return _Search(
-            jnp.where(spread(gain), y, s.x),
-            jnp.where(spread(gain), pull, s.pull),
-            jnp.where(gain, size, s.size),
-            jnp.where(gain | is_stuck, value, s.value),
-            jnp.where(gain, rate, s.rate / 2),
-            jnp.where(gain, 0, s.setbacks + 1),
+            choose(gain, y, s.x),
+            choose(gain, jnp.where(is_trial, new.aside, new.pull), s.pull),
+            jnp.where(gain, new.size, s.size),
+            jnp.where(gain | is_stuck, new.value, s.value),
+            jnp.where(is_descent & unsettled(s), rate, s.rate),
+            jnp.where(gain | ~is_descent, 0, s.setbacks + 1),
             s.steps + 1,
         )
 
-    x = first_guess(problem, lambda dists: length(jnp.sqrt(problem.weights) * dists, (-1,)))
-    pull, value = _pull(problem, x)
-    counts = jnp.zeros_like(value, int), jnp.zeros((), int)
-    start = _Search(x, pull, m.norm(x, pull), value, jnp.ones_like(value), *counts)
-    end = while_loop(lambda s: jnp.any(unsettled(s)) & (s.steps < max_steps), step, start)
-    return jnp.where(spread(unsettled(end) | ~jnp.isfinite(end.value)), jnp.nan, end.x)
+    x = lax.slice_in_dim(problem.points, 0, 1, axis=problem.axis)
+    ones = jnp.ones_like(jax.eval_shape(factor_norms, m, x, x))
+    counts = jnp.zeros_like(ones, int), jnp.zeros((), int)
+    end = while_loop(
+        goes_on, step, _Search(x, jnp.zeros_like(x), ones, ones * jnp.inf, ones, *counts)
+    )
+    failed = unsettled(end) | ~jnp.isfinite(end.value)
+    failed = jnp.any(failed, tuple(range(problem.weights.ndim, failed.ndim)))
+    return jnp.where(problem.spread(failed), jnp.nan, end.x)
 
 
 @_mean.defjvp
 def _mean_jvp(
     max_steps: int, primals: tuple[Problem], tangents: tuple[Problem]
 ) -> tuple[Array, Array]:
+    def pull(problem: Problem, x: Array) -> Array:
+        return problem.total(problem.weights, problem.manifold.log(x, problem.points))
+
     x = _mean(max_steps, *primals)
-    return x, centre_derivative(lambda problem, x: _pull(problem, x)[0], x, *primals, *tangents)
+    return x, centre_derivative(pull, x, *primals, *tangents)

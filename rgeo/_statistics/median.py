@@ -10,8 +10,18 @@ from jax.typing import ArrayLike
 
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.loops import while_loop
-from rgeo._statistics.centre import Problem, centre_derivative, find_centre, first_guess
+from rgeo._numerics.loops import repeat, while_loop
+from rgeo._statistics.centre import (
+    ASIDE,
+    TRIALS,
+    Problem,
+    centre_derivative,
+    factor_norms,
+    find_centre,
+    is_better,
+    trial_points,
+)
+from rgeo.manifolds._factors import scale_factors
 from rgeo.manifolds.base import Manifold
 
 # After this many steps without a clear gain, only rounding is left.
@@ -47,8 +57,8 @@ def geometric_median(
         not finite, or if a `log` fails.
 
     Raises:
-        ValueError: If there is no set, if `max_steps` is below 1, or if the weights are negative,
-            all 0 or of another length.
+        ValueError: If there is no set, a point with weight is off the manifold, `max_steps` is
+            below 1, or the weights are negative, all 0 or of another length.
         NotImplementedError: If the manifold lacks `exp` or `log`.
 
     Examples:
@@ -120,6 +130,28 @@ def _step(problem: Problem, view: _View, reach: Array) -> Array:
     return jnp.where(problem.spread(lands), problem.take(view.place, problem.points), m.exp(x, u))
 
 
+def _first_guess(problem: Problem) -> Array:
+    """A little aside from the best of the trial points."""
+    (m, points, weights), trial = problem, trial_points(problem)
+
+    def try_one(number: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        x = trial(number)
+        value = _sum(weights * m.dist(x, points))
+        wins = is_better(value, best[1])
+        return jnp.where(problem.spread(wins), x, best[0]), jnp.where(wins, value, best[1])
+
+    first = lax.slice_in_dim(points, 0, 1, axis=problem.axis)
+    x = repeat(TRIALS, try_one, (first, jnp.full_like(weights[..., :1], jnp.inf)))[0]
+    # The factors of a product may be in unlike units.
+    dists, axis = factor_norms(m, x, m.log(x, points)), weights.ndim - 1
+    shares = jnp.expand_dims(weights, range(weights.ndim, dists.ndim))
+    aside = m.project_tangent(x, problem.pattern(1))
+    scales = jnp.sum(shares * dists, axis, keepdims=True) * safe_reciprocal(
+        factor_norms(m, x, aside)
+    )
+    return m.exp(x, scale_factors(m, aside, ASIDE * scales))
+
+
 class _Search(NamedTuple):
     view: _View
     rate: Array  # The next step, as a multiple of Weiszfeld's.
@@ -168,7 +200,7 @@ def _median(max_steps: int, problem: Problem) -> Array:
             s.steps + 1,
         )
 
-    x = first_guess(problem, lambda dists: _sum(weights * dists))
+    x = _first_guess(problem)
     view = _view(problem, x, x)[0]
     counts = jnp.zeros_like(view.slope, int), jnp.zeros((), int)
     start = _Search(view, jnp.ones_like(view.slope), jnp.zeros_like(view.slope), *counts)

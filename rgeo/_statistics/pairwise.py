@@ -8,6 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._numerics.sharding import partitioned
+from rgeo._statistics.checking import require_distances
+from rgeo.manifolds._data import as_points, measures_any_array
 from rgeo.manifolds._pairs import in_blocks, pair_dists, pair_squares
 from rgeo.manifolds._shapes import as_inexact, batch_axes, raise_rank, takes_batch
 from rgeo.manifolds._weights import set_axis
@@ -41,7 +43,8 @@ def pairwise_dist(
         An array of shape `(..., n, m)`.
 
     Raises:
-        ValueError: If a set has no batch axis or no points.
+        ValueError: If a set has no batch axis or no points, or a point is off the manifold.
+            On a sphere, a vector of any length stands for its direction.
         NotImplementedError: If the manifold has no `dist`.
 
     Examples:
@@ -49,12 +52,19 @@ def pairwise_dist(
         Array([[0., 5.],
                [5., 0.]], dtype=float32)
     """
-    x = as_inexact(x)
-    return _pairwise(manifold, x, x if y is None else as_inexact(y), squared, exact)
+    sets = {"x": as_inexact(x)} | ({} if y is None else {"y": as_inexact(y)})
+    require_distances(manifold, **sets)
+    points = [measurable(manifold, array) for array in sets.values()]
+    return all_pairs(manifold, points[0], points[-1], squared, exact)
+
+
+def measurable(manifold: Manifold, x: Array) -> Array:
+    """`x`, in a form whose distances are right or NaN."""
+    return x if measures_any_array(manifold) else as_points(manifold, x)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
-def _pairwise(manifold: Manifold, x: Array, y: Array, squared: bool, exact: bool) -> Array:
+def all_pairs(manifold: Manifold, x: Array, y: Array, squared: bool, exact: bool) -> Array:
     def run(manifold: Manifold, x: Array, y: Array) -> Array:
         manifold, x, y = untransposed(manifold, *two_sets(manifold, x, y)[:2])
         axis = set_axis(manifold, x.shape)

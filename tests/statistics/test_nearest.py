@@ -44,3 +44,10 @@ def test_a_million_points_need_no_copy_and_no_array_of_all_pairs():
 def test_a_bad_k_is_refused(k, message):
     with pytest.raises(ValueError, match=message):
         rgeo.nearest(ROWS, np.eye(2), np.eye(2), k)
+
+
+def test_one_query_needs_no_batch_axis():
+    distances, indices = rgeo.nearest(ROWS, (0, 1), [[4, 4], [0, 0], [0, 3]], 2)
+    assert (distances.tolist(), indices.tolist()) == ([1, 2], [1, 2])
+    columns = np.float32([[1, 0, -1], [0, 1, 0]])
+    assert rgeo.nearest(rgeo.Sphere(axis=0), (0.6, 0.8), columns, 2)[1].tolist() == [1, 0]

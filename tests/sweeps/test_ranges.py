@@ -1,4 +1,4 @@
-"""Half precision and the ends of a dtype's range. `check_manifold` sweeps usual points."""
+"""Units, half precision and the ends of a dtype's range. `check_manifold` sweeps usual points."""
 
 import jax
 import jax.numpy as jnp
@@ -83,3 +83,120 @@ def test_lorentz_points_stay_finite_however_far_they_are_pushed(dtype):
     ][0]
     rgeo.check(end, m)
     assert np.median(m.dist_origin(end)) > 20
+
+
+# The shape of a point, and the power of the points' unit that distances have.
+WITH_UNITS = {
+    "euclidean": (rgeo.Euclidean(ndim=1), (3,), 1),
+    "symmetric": (rgeo.Symmetric(), (3, 3), 1),
+    "positive": (rgeo.Positive(), (), 0),
+    "affine": (rgeo.SPD(), (3, 3), 0),
+    "log-euclidean": (rgeo.SPD("log_euclidean"), (3, 3), 0),
+    "bures-wasserstein": (rgeo.SPD("bures_wasserstein"), (3, 3), 1 / 2),
+    "stein": (rgeo.SPD("stein"), (3, 3), 0),
+    "psd": (rgeo.FixedRankPSD(), (4, 2), 1),
+    "fixed-rank": (rgeo.FixedRank((3, 2)), (5, 2), 2),
+    "siegel": (rgeo.SiegelUpperHalf(), (2, 2), 0),
+    "product": (rgeo.Product((rgeo.Euclidean(ndim=1), 2), (rgeo.Skew(), (2, 2))), (6,), 1),
+}
+UNITS = 10.0 ** np.arange(-15, 16, 3)
+
+
+def assert_free_of_units(f, units=UNITS, tolerance=1e-4):
+    """`f` takes a unit, and gives results by name, each with the power of the unit that it has."""
+    powers = {}
+
+    @jax.jit
+    def values(unit):
+        results = f(unit)
+        powers.update({name: power for name, (_, power) in results.items()})
+        return {name: value for name, (value, _) in results.items()}
+
+    expected = values(np.float32(1))
+    for unit in units:
+        for name, value in values(np.float32(unit)).items():
+            error = np.abs(np.asarray(value, complex) / unit ** powers[name] - expected[name]).max()
+            assert error <= tolerance * np.abs(expected[name]).max(), (name, unit)
+
+
+@each("case", WITH_UNITS, ("affine", "psd", "fixed-rank", "product"))
+def test_no_method_depends_on_the_unit(case):
+    (m, shape, power), key = case, jax.random.key(0)
+    points = np.asarray(m.random(key, (2, *shape)))
+    step, egrad = normal((2, *shape), 1, points.dtype) / 4
+
+    def results(unit):
+        x, y = points[0] * unit, points[1] * unit
+        u = m.project_tangent(x, step * unit)
+        found = {
+            "project": (m.project(x + u), 1),
+            "residual": (1 + m.residual(x), 0),
+            "norm": (m.norm(x, u * 1e-5), power),
+            "retract": (m.retract(x, u), 1),
+            "transport": (m.transport(x, y, u), 1),
+            "gradient": (m.gradient(x, egrad * unit ** (power - 1)), 1 - power),
+        }
+        if has(m, "exp"):
+            found["exp"] = m.exp(x, u), 1
+            found["dist"] = m.dist(x, y), power
+        return found | ({"log": (m.log(x, y), 1)} if has(m, "log") else {})
+
+    assert_free_of_units(results)
+
+
+@each("centre", {"mean": rgeo.frechet_mean, "median": rgeo.geometric_median})
+@each("case", {n: case for n, case in WITH_UNITS.items() if has(case[0], "log")}, ("affine",))
+def test_no_centre_depends_on_the_unit(case, centre):
+    points = np.asarray(case[0].random(jax.random.key(0), (9, *case[1])))
+    # Magnetic fields have covariances of 1e-26 square teslas.
+    units = [*UNITS, 1e-26] if isinstance(case[0], rgeo.SPD) else UNITS
+    assert_free_of_units(lambda unit: {"centre": (centre(case[0], points * unit), 1)}, units)
+
+
+@each("case", WITH_UNITS, ("euclidean",))
+def test_the_means_gradient_does_not_depend_on_the_unit(case):
+    m, shape, _ = case
+    if has(m, "log"):
+        points = np.asarray(m.random(jax.random.key(0), (4, *shape)))
+        gradient = jax.grad(lambda x: rgeo.frechet_mean(m, x).sum().real)
+        assert_free_of_units(lambda unit: {"gradient": (gradient(points * unit), 0)})
+
+
+def test_a_mean_of_motions_has_the_same_rotation_whatever_the_translations_unit():
+    angles, shifts, m = normal(8) / 2, normal((8, 2), 1), rgeo.SpecialEuclidean()
+    turns = np.array([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]])
+    motions = m.pack(turns.transpose(2, 0, 1), np.float32(UNITS[:, None, None] * shifts))
+    rotations, translations = m.unpack(rgeo.frechet_mean(m, motions))
+    np.testing.assert_allclose(rotations[:, 1, 0], np.sin(angles.mean()), atol=1e-6)
+    np.testing.assert_allclose(
+        translations / UNITS[:, None], [shifts.mean(0)] * len(UNITS), atol=1e-6
+    )
+
+
+def test_close_log_euclidean_pairs_lose_no_digits_to_the_unit():
+    x, m = np.diag(np.float32([1, 2])), rgeo.SPD("log_euclidean")
+    found = m.dist(x * 2.0**-50, x * 2.0**-50 * (1 + 2.0**-12))
+    np.testing.assert_allclose(found, np.sqrt(2) * np.log1p(2.0**-12), rtol=2e-3)
+
+
+def test_no_matrix_power_or_its_derivatives_depend_on_the_unit():
+    x, v = np.float32([[2, 1], [1, 3]]), np.float32([[1, 2], [2, 0]])
+
+    def results(unit):
+        slope = jax.value_and_grad(lambda x: rgeo.linalg.powm(x, -1).sum())
+        (value, gradient), (_, second) = jax.jvp(slope, (x * unit,), (v * unit,))
+        return {"value": (value, -1), "gradient": (gradient, -2), "second": (second, -2)}
+
+    assert_free_of_units(results)
+
+
+def test_a_von_mises_fisher_mean_may_have_any_length():
+    key, mean, x = jax.random.key(0), normal((4, 3)), np.eye(4, 3, dtype="float32")[[0, 1, 2, 0]]
+
+    def results(unit):
+        return {
+            "draw": (rgeo.distributions.von_mises_fisher(key, mean * unit, 5.0), 0),
+            "density": (rgeo.distributions.von_mises_fisher_log_prob(mean * unit, 5.0, x), 0),
+        }
+
+    assert_free_of_units(results, [1e-35, 1e-25, 1e20, 1e35])

@@ -1,0 +1,81 @@
+"""Arrays that users give as data, which may be rounded, may have drifted, or may not be points."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.guards import keep_where
+from rgeo.manifolds._shapes import axes_of, has_boundary
+from rgeo.manifolds._wrapper import Wrapper
+from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.euclidean import Euclidean
+from rgeo.manifolds.lorentz import Lorentz
+from rgeo.manifolds.poincare_ball import PoincareBall
+from rgeo.manifolds.positive import Positive
+from rgeo.manifolds.spd.cone import Cone
+from rgeo.manifolds.sphere import Sphere
+from rgeo.manifolds.stereographic import Stereographic
+
+# Below this residual an array stands for the nearest point: it was saved with few digits, or is a
+# parameter that added updates keep close to its manifold. Above it, it is some other kind of data.
+LARGEST_DRIFT = 0.1
+
+_OPEN_SETS = Euclidean, Positive, PoincareBall, Stereographic
+
+
+def usual_tolerance(x: Array) -> float:
+    """The residual that `check` allows. Points that were made in float32 pass in float64."""
+    return max(2 * epsilon(x), 1e-6 if jnp.finfo(x.dtype).bits == 64 else 1e-4)
+
+
+def is_near(manifold: Manifold, x: Array) -> Array:
+    """For each array, whether it stands for a point."""
+    return manifold.residual(lax.stop_gradient(x)) < LARGEST_DRIFT
+
+
+def without_drift(manifold: Manifold, x: Array, tolerance: float) -> Array:
+    """`x`, projected where its residual is above `tolerance`."""
+    # The formulas of the last two read only the symmetric part, and only the space coordinates.
+    if _is_made_of(manifold, (*_OPEN_SETS, Cone, Lorentz)):
+        return x
+    is_exact = manifold.residual(lax.stop_gradient(x)) <= tolerance
+    return keep_where(_spread(manifold, is_exact, x), x, manifold.project(x))
+
+
+@jax.jit
+def as_points(manifold: Manifold, x: Array) -> Array:
+    """The points that the arrays stand for, and NaN for those that stand for none."""
+    if _is_made_of(manifold, (Euclidean,)):
+        return x
+    near = _spread(manifold, is_near(manifold, x), x)
+    return jnp.where(near, without_drift(manifold, x, usual_tolerance(x)), jnp.nan)
+
+
+def measures_any_array(manifold: Manifold) -> bool:
+    """Whether `dist` is right or not finite for any array. A sphere's is between directions."""
+    return _is_made_of(manifold, (*_OPEN_SETS, Sphere))
+
+
+def off_manifold(
+    subject: str, manifold: Manifold, x: Array, residual: float, allowed: float
+) -> str:
+    """The start of an error's message."""
+    is_matrix = has_boundary(manifold) and len(axes_of(manifold, x.shape)) == 2
+    shrink = (
+        " If it is a covariance that lacks rank, shrink it: add a small multiple of the identity."
+    )
+    return (
+        f"{subject} is off {manifold}: its residual is {residual:.3g}, and at most "
+        f"{allowed:.3g} is allowed.{shrink if is_matrix else ''}"
+    )
+
+
+def _is_made_of(manifold: Manifold, classes: tuple[type, ...]) -> bool:
+    if isinstance(manifold, Wrapper):
+        return all(_is_made_of(inner, classes) for inner in manifold._wrapped)
+    return isinstance(manifold, classes)
+
+
+def _spread(manifold: Manifold, numbers: Array, x: Array) -> Array:
+    return jnp.expand_dims(numbers, axes_of(manifold, x.shape))

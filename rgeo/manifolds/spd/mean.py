@@ -1,0 +1,148 @@
+"""The mean of positive-definite matrices under the affine metric.
+
+Whitening the set by the estimate moves that to the identity, where a tangent vector is a plain
+symmetric matrix and the Hessian has a closed form. The minimum is unique, and the Hessian's
+eigenvalues lie between 1 and a known bound. So this needs neither the trial points nor the line
+search of the general method, and compiles to a fraction of it.
+
+Bini and Iannazzo, "Computing the Karcher mean of symmetric positive definite matrices" (2013).
+Iannazzo and Porcelli, "The Riemannian Barzilai-Borwein method with nonmonotone line search and the
+matrix geometric mean computation" (2018).
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rgeo._numerics import lapack
+from rgeo._numerics.definite import log_spectrum
+from rgeo._numerics.dtypes import epsilon, mixing_dtypes
+from rgeo._numerics.guards import rescaling
+from rgeo._numerics.krylov import conjugate_gradients
+from rgeo._numerics.linalg import (
+    MATRIX,
+    adjoint,
+    cholesky,
+    cholesky_pair,
+    compose,
+    diagonal,
+    matmul,
+    symmetric,
+    weigh,
+)
+from rgeo._numerics.loops import while_loop
+from rgeo._numerics.matrix_functions import log_from
+from rgeo._numerics.sums import dot
+from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.spd.manifold import SPD
+
+# Over a step this short the Hessian barely changes, so only rounding keeps the pull from falling.
+_SHORT = 1 / 64
+_MOST_PRODUCTS = 200
+
+
+def has_whitened_mean(manifold: Manifold) -> bool:
+    """A subclass may have another geometry."""
+    return type(manifold) is SPD and manifold.metric == "affine"
+
+
+class _Search(NamedTuple):
+    factor: Array  # A square root of the estimate.
+    whitener: Array  # Its inverse.
+    pull: Array  # The eigenvalues of the last mean of logarithms, which is diagonal in this frame.
+    rate: Array
+    is_safe: Array  # Whether that rate was sure to shorten the pull.
+    is_done: Array
+    steps: Array
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@mixing_dtypes()
+def whitened_mean(max_steps: int, points: Array, weights: Array) -> Array:
+    """From points of shape (..., n, d, d) and weights of sum 1, a mean of shape (..., 1, d, d)."""
+    roots = cholesky(points)
+
+    def step(s: _Search) -> _Search:
+        logs, vectors = log_spectrum(matmul(s.whitener, roots))
+        whole = _average(weights, compose(vectors, logs))
+        pull, turn = lapack.eigh(whole)
+        square, last = _sum(pull**2), _sum(s.pull**2)
+        has_fallen = square < last
+        is_done = ~(square > epsilon(pull) ** 2 * _sum(weights * _sum(logs**2)[..., 0])[..., None])
+        is_done |= s.is_done | (s.is_safe & ~has_fallen & (square < _SHORT**2))
+
+        safe = 1 / _sum(weights * _stiffness(logs[..., 0] - logs[..., -1]))[..., None]
+        secant = s.rate * last / (last - _sum(s.pull * diagonal(whole).real))
+        rate = jnp.where(has_fallen, jnp.clip(secant, safe, 1), safe)
+        stretch = jnp.exp(rate * pull / 2)
+        moved = matmul(s.factor, turn) * stretch[..., None, :]
+        whitener = matmul(adjoint(turn), s.whitener) / stretch[..., None]
+        factor, whitener = (
+            jnp.where(s.is_done[..., None], old, new)
+            for old, new in ((s.factor, moved), (s.whitener, whitener))
+        )
+        return _Search(factor, whitener, pull, rate, ~has_fallen, is_done, s.steps + 1)
+
+    factor, whitener = cholesky_pair(_average(weights, points))
+    zeros = jnp.zeros_like(whitener[..., 0].real)
+    no = jnp.zeros_like(zeros[..., :1], bool)
+    start = _Search(factor, whitener, zeros, zeros[..., :1], no, no, jnp.zeros((), int))
+    end = while_loop(lambda s: ~jnp.all(s.is_done) & (s.steps < max_steps), step, start)
+    # The two have drifted apart by rounding, and it is the whitener that was tested.
+    factor = 2 * end.factor - matmul(end.factor, matmul(end.whitener, end.factor))
+    return jnp.where(end.is_done[..., None], symmetric(matmul(factor, adjoint(factor))), jnp.nan)
+
+
+@whitened_mean.defjvp
+@mixing_dtypes()
+def _whitened_mean_jvp(max_steps: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The weighted logarithms of the whitened points still sum to 0."""
+    (points, weights), (changes, weight_changes) = primals, tangents
+    x = whitened_mean(max_steps, points, weights)
+    factor, whitener = cholesky_pair(x)
+    roots = matmul(whitener, cholesky(points))
+    whitened, known = matmul(roots, adjoint(roots)), log_spectrum(roots)
+
+    def pull_change(change: Array) -> Array:
+        return _average(weights, jax.jvp(lambda a: log_from(a, known), (whitened,), (change,))[1])
+
+    # The same operator in closed form, which has no derivatives of its own.
+    stiffness = _stiffness(known.values[..., :, None] - known.values[..., None, :])
+
+    def invert(_: Any, b: Array) -> Array:
+        scale, inner = rescaling(b, MATRIX), functools.partial(dot, axes=MATRIX)
+        found = conjugate_gradients(
+            lambda u: _average(weights, weigh(known.vectors, stiffness, u)),
+            b * scale,
+            inner,
+            8 * epsilon(b),
+            _MOST_PRODUCTS,
+        )
+        return found.u / scale
+
+    push = pull_change(symmetric(matmul(whitener, changes, adjoint(whitener))))
+    push += _average(weight_changes, log_from(whitened, known))
+    u = lax.custom_linear_solve(
+        lambda u: pull_change((matmul(u, whitened) + matmul(whitened, u)) / 2),
+        push,
+        invert,
+        lambda _, b: jnp.conj(invert(None, jnp.conj(b))),
+        symmetric=not jnp.iscomplexobj(x),
+    )
+    return x, symmetric(matmul(factor, u, adjoint(factor)))
+
+
+def _stiffness(gap: Array) -> Array:
+    """The Hessian of half a squared distance, across two logarithms that differ by `gap`."""
+    return jnp.where(gap == 0, 1, gap / 2 / jnp.tanh(gap / 2))
+
+
+def _average(weights: Array, matrices: Array) -> Array:
+    return jnp.sum(weights[..., None, None] * matrices, -3, keepdims=True)
+
+
+def _sum(numbers: Array) -> Array:
+    return jnp.sum(numbers, -1, keepdims=True)
