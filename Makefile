@@ -33,8 +33,9 @@ $(VENV)/libtpu: $(VENV)/.test
 	  'import importlib.metadata as m; print(next(r for r in m.requires("jax") if r.startswith("libtpu")).split(";")[0])')"
 	touch $@
 
-demo: $(VENV)/.examples
-	$(BIN)/python examples/embed_hierarchy.py $(ARGS)
+FILE ?= examples/data/mammals.tsv
+demo: $(VENV)/.embedding
+	$(BIN)/python -m rgeo embed $(FILE) $(ARGS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -15,6 +15,8 @@ nav:
       - examples.md
   - Embed:
       - hierarchy.md
+      - graph.md
+      - embedding-files.md
       - sparse.md
       - geometry.md
   - Constrain a network:

@@ -1,71 +1,68 @@
-"""Epochs of the hierarchy example, beside the same loop written with geoopt."""
+"""The time that rgeo and gensim take to reach the same scores on WordNet's mammals."""
 
 import time
+from pathlib import Path
 
-import geoopt
+import jax
 import numpy as np
-import torch
+from gensim.models.poincare import PoincareModel
 
-import rgeo
-from benchmarks.timing import Contender, race, ratio, table
-from embed_hierarchy import MAMMALS
-from hierarchy import graph, reading, small, training
+from benchmarks.timing import ratio, table
+from rgeo.embedding import _ancestry, _reading, _scoring, hierarchy
 
-DIM = 5
-EPOCHS = 10_000  # Sets the schedule; the race stops long before.
+MAMMALS = Path(__file__).parents[1] / "examples" / "data" / "mammals.tsv"
+DIM, GENSIM_EPOCHS, BETWEEN_SCORES, MOST_ROUNDS = 5, 50, 10, 3
 
 
 def report(rounds: int) -> str:
-    hierarchy = graph.build(reading.read_links(MAMMALS)[0])
-    ours = _rgeo_contender(hierarchy)
-    seconds = race({"rgeo": ours, "geoopt": _geoopt_contender(hierarchy)}, rounds)
-    rates = [f"{len(hierarchy.pairs) / np.median(times):,.0f}" for times in seconds.values()]
+    """Each round is a seed. rgeo's time includes reading and scoring, and gensim's does not."""
+    rows = []
+    for seed in range(min(rounds, MOST_ROUNDS)):
+        theirs, target = _gensim(seed)
+        rows.append((theirs, *target, *_rgeo(seed, target)))
+    theirs, rank, precision, cold, warm, our_rank, our_precision = np.transpose(rows)
+
+    def row(name: str, seconds: np.ndarray, *scores: np.ndarray) -> list[str]:
+        medians = [f"{np.median(score):.3f}" for score in scores]
+        return [name, *medians, f"{np.median(seconds):.2f}", ratio(theirs, seconds)]
+
     return table(
-        ["case", "rgeo pairs/s", "geoopt pairs/s", "speed-up over geoopt", "compile s"],
+        ["contender", "mean rank", "MAP", "seconds", "speed-up over gensim"],
         [
-            [
-                "embedding",
-                *rates,
-                ratio(seconds["geoopt"], seconds["rgeo"]),
-                f"{ours.compile_seconds:.1f}",
-            ]
+            row("gensim", theirs, rank, precision),
+            row("rgeo, with compiling", cold, our_rank, our_precision),
+            row("rgeo, compiled", warm, our_rank, our_precision),
         ],
     )
 
 
-def _rgeo_contender(hierarchy: graph.Hierarchy) -> Contender:
-    ours = training.Run(small.recipe(hierarchy, EPOCHS), DIM, seed=0)
+def _gensim(seed: int) -> tuple[float, tuple[float, float]]:
+    """The seconds until its best mean rank, and its scores then."""
+    ancestry = _ancestry.of_links(_reading.read(MAMMALS))
+    pairs = np.transpose(ancestry.nonzero()).tolist()
+    # Its default regulariser is for link prediction, and costs it on these scores.
+    model = PoincareModel(pairs, size=DIM, regularization_coeff=0, seed=seed)
+    seconds, found = 0.0, []
+    for _ in range(GENSIM_EPOCHS // BETWEEN_SCORES):
+        start = time.perf_counter()
+        model.train(BETWEEN_SCORES)
+        seconds += time.perf_counter() - start
+        rows = [model.kv.key_to_index[node] for node in range(ancestry.shape[0])]
+        found.append((seconds, _scoring.rank_scores(model.kv.vectors[rows], ancestry, ancestry)))
+    return min(found, key=lambda result: result[1])
 
-    def run() -> object:
-        return ours.advance().block_until_ready()
 
-    start = time.perf_counter()
-    run()
-    return Contender(
-        run, lambda: rgeo.check(ours.points, training.BALL), time.perf_counter() - start
-    )
+def _rgeo(seed: int, target: tuple[float, float]) -> tuple[float, ...]:
+    """The seconds, cold and warm, and the scores of the shortest run that is as good on both."""
 
+    def run(epochs: int) -> tuple[float, float, float]:
+        start = time.perf_counter()
+        scores = hierarchy(MAMMALS, DIM, seed=seed, epochs=epochs, progress=False).scores
+        return time.perf_counter() - start, scores["mean rank"], scores["MAP"]
 
-def _geoopt_contender(hierarchy: graph.Hierarchy) -> Contender:
-    rng, ball = np.random.default_rng(0), geoopt.PoincareBall(c=1.0)
-    start = torch.from_numpy(small.initial_points(hierarchy, DIM, rng))
-    points = geoopt.ManifoldParameter(start, manifold=ball)
-    # On a table this small, geoopt's dense optimiser is quicker than its sparse one.
-    optimizer = geoopt.optim.RiemannianSGD([points], lr=small.LEARNING_RATE)
-    ancestors = torch.from_numpy(hierarchy.ancestors).long()
-    steps = np.arange(EPOCHS * len(hierarchy.pairs) // small.BATCH_SIZE)
-    rates = iter(np.asarray(small.schedule(hierarchy, EPOCHS)(steps)).tolist())
-
-    def run() -> None:
-        for ids in torch.from_numpy(small.sample_epoch(hierarchy, rng)).long():
-            optimizer.param_groups[0]["lr"] = next(rates)
-            optimizer.zero_grad()
-            rows = torch.nn.functional.embedding(ids, points)
-            distances = ball.dist(rows[:, :1], rows[:, 1:])
-            related = (ids[:, None, 1:] == ancestors[ids[:, 0]][:, :, None]).any(dim=1)
-            related[:, 0] = False
-            logits = (-distances / small.WARM).masked_fill(related, -torch.inf)
-            (-small.WARM * logits.log_softmax(-1)[:, 0].sum()).backward()
-            optimizer.step()
-
-    return Contender(run, lambda: rgeo.check(points.detach().numpy(), training.BALL))
+    for epochs in (2**power for power in range(10)):
+        _, rank, precision = run(epochs)
+        if rank <= target[0] and precision >= target[1]:
+            jax.clear_caches()
+            return run(epochs)[0], *run(epochs)
+    raise AssertionError(f"rgeo did not reach gensim's {target}")

@@ -1,71 +1,80 @@
-"""The hierarchy example's scores on parts of WordNet's nouns and on made-up trees.
+"""The scores of `rgeo.embedding.hierarchy` on parts of WordNet's nouns and on made-up hierarchies.
 
 python -m benchmarks.hierarchies nouns.tsv.gz
 """
 
 import argparse
-import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-
 from benchmarks.timing import table
-from embed_hierarchy import MAMMALS
-from hierarchy import graph, reading, scoring, small, training
+from rgeo.embedding import _ancestry, _reading, hierarchy
 
-ROOTS = "bird.n.01", "city.n.01", "chemical.n.01", "pathological_state.n.01"
-DIM = 5
+Links = list[Any]
 
 
-def read(path: Path) -> graph.Hierarchy:
-    return graph.build(reading.read_links(path)[0])
+def below(nouns: Path, *roots: str) -> Iterator[tuple[str, Links]]:
+    links = _reading.read(nouns)
+    lineage = _ancestry.with_selves(_ancestry.of_links(links))
+    for root in roots:
+        inside = lineage[:, [links.names.index(f"{root}.n.01")]].toarray()[:, 0]
+        kept = np.flatnonzero(inside[links.ends].all(1))
+        yield f"WordNet below `{root}`", [links.given[i][:2] for i in kept]
 
 
-def from_links(links: list[tuple[object, object]]) -> graph.Hierarchy:
-    return graph.build([graph.Link(str(child), str(parent), 0) for child, parent in links])
-
-
-def below(whole: graph.Hierarchy, root: str) -> graph.Hierarchy:
-    inside = np.any(whole.ancestors == whole.names.index(root), 1)
-    links = whole.links[inside[whole.links].all(1)]
-    return from_links([(whole.names[child], whole.names[parent]) for child, parent in links])
-
-
-def deep_tree(size: int) -> graph.Hierarchy:
+def deep_tree(size: int) -> Links:
     """Each node's parent is drawn from the later half of the nodes before it."""
     rng = np.random.default_rng(0)
-    return from_links([(node, rng.integers(node // 2, node)) for node in range(1, size)])
+    return [(node, rng.integers(node // 2, node)) for node in range(1, size)]
 
 
-def row(name: str, hierarchy: graph.Hierarchy, seeds: int = 1) -> list[str]:
-    scores = []
-    for seed in range(seeds):
-        run = training.Run(small.recipe(hierarchy), DIM, seed)
-        while run.epoch < run.recipe.epochs:
-            run.advance()
-        scores.append(scoring.score(hierarchy, np.asarray(run.points)))
+def tangle(size: int, fewest: int, most: int, share: float) -> Links:
+    """Each node draws some parents from the first `share` of the nodes before it."""
+    rng = np.random.default_rng(0)
     return [
-        name,
-        f"{len(hierarchy.names):,}",
-        f"{len(hierarchy.pairs):,}",
-        ", ".join(f"{score.mean_rank:.3f}" for score in scores),
-        ", ".join(f"{score.mean_average_precision:.3f}" for score in scores),
+        (node, parent)
+        for node in range(1, size)
+        for parent in rng.integers(1 + int(share * node), size=rng.integers(fewest, most + 1))
     ]
+
+
+def facets(depth: int, children: int) -> Links:
+    """All pairs of a node of one full tree and a node of another, as in a shop's catalogue."""
+    nodes = range((children ** (depth + 1) - 1) // (children - 1))
+    links = [((a, b), ((a - 1) // children, b)) for a in nodes[1:] for b in nodes]
+    return links + [(child[::-1], parent[::-1]) for child, parent in links]
+
+
+def row(name: str, links: Links, tuned: bool) -> list[str]:
+    ancestry = _ancestry.of_links(_reading.read(links))
+    cells = [name, "yes" if tuned else "no", f"{ancestry.shape[0]:,}", f"{ancestry.nnz:,}"]
+    for dim in (5, 10):
+        scores = hierarchy(links, dim, progress=False).scores
+        cells.append(f"{scores['mean rank']:.3f}, {scores['MAP']:.3f}")
+    return cells
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.hierarchies", description=__doc__)
     parser.add_argument("nouns", type=Path, help="the file that docs/hierarchy.md describes")
-    nouns = read(parser.parse_args().nouns)
-    rows = [
-        row("WordNet's mammals, seeds 0, 1 and 2", read(MAMMALS), seeds=3),
-        *(row(f"WordNet below `{root}`", below(nouns, root)) for root in ROOTS),
-        row("a full binary tree", from_links([(node, node // 2) for node in range(2, 1024)])),
-        row("a deep random tree", deep_tree(1200)),
+    nouns = parser.parse_args().nouns
+    tuned = [
+        *below(nouns, "mammal", "chemical"),
+        ("a deep random tree", deep_tree(1200)),
+        ("a chain", [(node + 1, node) for node in range(99)]),
+        ("1 to 3 random parents", tangle(1500, 1, 3, 0.25)),
     ]
-    print(table(["hierarchy", "nodes", "pairs", "mean rank", "MAP"], rows))
+    others = [
+        *below(nouns, "bird", "pathological_state", "worker"),
+        ("a full binary tree", [(node, node // 2) for node in range(2, 1024)]),
+        ("2 random parents", tangle(2000, 2, 2, 0.1)),
+        ("the product of two trees", facets(3, 3)),
+    ]
+    rows = [row(*case, True) for case in tuned] + [row(*case, False) for case in others]
+    print(table(["hierarchy", "tuned on", "nodes", "pairs", "5 dimensions", "10 dimensions"], rows))
 
 
 if __name__ == "__main__":

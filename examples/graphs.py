@@ -9,8 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from hierarchy.table import read_rows
-
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
 _EDGE = "An edge is two node numbers, counted from 0, and no other number."
 
@@ -57,26 +55,33 @@ def _read_features(path: Path) -> np.ndarray:
 
 
 def _read_edges(path: Path, nodes: int) -> np.ndarray:
+    try:
+        text = path.read_text("utf-8-sig", errors="replace")  # Only the numbers matter.
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}.") from None
+    if "\0" in text:
+        raise ValueError("this is not UTF-8 text. Save it as CSV.")
     notes: list[str] = []
     edges: list[list[int]] = []
-    for row in read_rows(path, notes):
-        cells = [cell for cell in row.cells if cell]
-        cells = cells if len(cells) > 1 else re.split(r"[\s|]+", cells[0])
+    for number, line in enumerate(text.splitlines(), 1):
+        cells = re.findall(r'[^\s,;|"\x1a]+', line)
+        if not cells or cells[0].startswith("#"):
+            continue
         values = [float(cell) for cell in cells if _NUMBER.fullmatch(cell)]
         is_pair = len(values) == 2 and all(map(_NUMBER.fullmatch, cells[:2]))
         if is_pair and all(value >= 0 and value.is_integer() for value in values):
             edges.append([int(value) for value in values])
         # A title may hold a number among its words, but a pair with one is a damaged edge.
         elif not edges and (not values or len(cells) - len(values) > 1):
-            notes.append(f"line {row.line} was taken for a heading")
+            notes.append(f"line {number} was taken for a heading")
             continue
         else:
             raise ValueError(
-                f"line {row.line} holds {' '.join(cells)!r}. {_EDGE} Start a title with '# '."
+                f"line {number} holds {' '.join(cells)!r}. {_EDGE} Start a title with '# '."
             )
         if max(edges[-1]) >= nodes:
             raise ValueError(
-                f"line {row.line}: node {max(edges[-1])} has no features, which cover nodes 0 to "
+                f"line {number}: node {max(edges[-1])} has no features, which cover nodes 0 to "
                 f"{nodes - 1}."
             )
     if not edges:

@@ -21,6 +21,8 @@ LAYERS = [
     ["_transforms"],
     ["_optimizers", "initializers", "linalg", "distributions"],
     ["sparse", "solvers", "mcmc", "testing"],
+    ["embedding"],
+    ["__main__"],
 ]
 
 
@@ -30,13 +32,15 @@ def test_the_public_signatures_are_the_pinned_ones():
 
 def test_imports_point_one_way_and_stay_among_the_runtime_dependencies():
     depth = {name: i for i, layer in enumerate(LAYERS) for name in layer}
-    outside = sys.stdlib_module_names | {"jax", "jaxlib", "numpy", "optax"}
+    outside = sys.stdlib_module_names | {"jax", "jaxlib", "numpy", "optax", "scipy"}
     for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py"}:
         own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
         for node in ast.parse(path.read_text()).body:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 package, *rest = (getattr(node, "module", None) or node.names[0].name).split(".")
-                if package == "rgeo":
+                if own == "embedding" and package in ("rgeo", "matplotlib"):
+                    assert package != "rgeo" or rest[:1] in ([], [own]), (path, rest)
+                elif package == "rgeo":
                     assert rest[0] == own or depth[rest[0]] < depth[own], (path, rest)
                 else:
                     assert package in outside, (path, package)
@@ -109,6 +113,6 @@ before = dict(jax.config.values)
 import rgeo
 assert not bridge.backends_are_initialized()
 assert {name: jax.config.values[name] for name in before} == before
-assert not {"flax", "haiku", "equinox", "orbax", "arviz"} & sys.modules.keys()
+assert not {"flax", "haiku", "equinox", "orbax", "arviz", "rgeo.embedding"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], cwd=SOURCE.parent, check=True)

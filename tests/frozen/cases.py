@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 import rgeo
+import rgeo.embedding
 from tests.cases import EVERY_OPTIMIZER, MANIFOLDS, VARIANTS
 
 FOLDER = Path(__file__).parent
@@ -77,7 +78,7 @@ def surface():
         return f"{name}{inspect.Signature(plain)}"
 
     modules = rgeo.initializers, rgeo.mcmc, rgeo.solvers, rgeo.sparse, rgeo.testing
-    for module in (rgeo, *modules, rgeo.linalg, rgeo.distributions):
+    for module in (rgeo, *modules, rgeo.linalg, rgeo.distributions, rgeo.embedding):
         for short in module.__all__:
             name, public = f"{module.__name__}.{short}", getattr(module, short)
             if isinstance(public, enum.EnumType):

@@ -1,1 +1,0 @@
-"""The parts of `embed_hierarchy.py`: reading, the graph, training, scoring and drawing."""
