@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import rgeo
-from rgeo.embedding import _fitting, _paths, _spaces
+from rgeo.embedding import _fitting, _paths, _spaces, _storage
 from rgeo.embedding._embedding import SAMPLE, Embedding, distances
 from rgeo.embedding._reading import read
 from rgeo.embedding._spaces import Space
@@ -71,6 +71,8 @@ def graph(
     run = Run(edges, dim, seed, epochs, out, save_every, progress)
     with jax.enable_x64(False):
         space = None if manifold is None else _spaces.of_manifold(manifold, dim)
+    if out is not None:
+        _storage.describe(manifold)  # One that cannot be saved is refused before the work is done.
     found = read(edges, header, lengths=True)
     matrix = _paths.adjacency(found)
     size, ends = len(found.names), np.transpose(matrix.nonzero())
@@ -118,7 +120,7 @@ def _choose(run: Run, paths: np.ndarray) -> Space:
             state, distortion = trainer.advance(state, epoch, rng)
         distortions.append(distortion)
     best = spaces[np.nanargmin(distortions)]
-    run.say(f"space: {_spaces.describe(best)}")
+    run.say(f"dimensions of the factors: {_spaces.describe(best)}")
     return best
 
 

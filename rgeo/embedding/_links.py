@@ -4,6 +4,7 @@ import itertools
 import math
 import numbers
 import reprlib
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -61,13 +62,11 @@ def number_nodes(links: Iterable[Link], unit: str) -> Links:
 
 
 def from_python(source: Any, lengths: bool) -> Iterator[Link]:
-    """The links of an iterable of pairs, a dict, a data frame or a NetworkX graph."""
-    # Iterating these three would give columns, nodes or keys. NetworkX's edges are a Mapping too,
-    # but have `data`.
-    if hasattr(source, "itertuples"):
-        source = source.itertuples(index=False)
-    elif hasattr(source, "edges"):
-        source = source.edges(data=True)
+    """The links of an iterable of pairs, a dict or a NetworkX graph."""
+    listed, linked = set(), set()
+    # Iterating these two would give nodes. NetworkX's edges are a Mapping too, but have `data`.
+    if hasattr(source, "edges"):
+        listed, source = set(source.nodes), source.edges(data=True)
     elif isinstance(source, Mapping) and not hasattr(source, "data"):
         source = source.items()
     for number, item in enumerate(source, 1):
@@ -80,9 +79,14 @@ def from_python(source: Any, lengths: bool) -> Iterator[Link]:
         if not 2 <= len(fields) <= 2 + lengths:
             wanted = "two names, and a length or none" if lengths else "a child and its parent"
             raise ValueError(f"link {number} is {reprlib.repr(item)}. Give {wanted}.")
-        # A table may list its root with no parent.
-        if lengths or not _is_missing(fields[1]):
-            yield Link(_name(fields[0], number), _name(fields[1], number), number, *fields[2:])
+        if not lengths and _is_missing(fields[1]):  # A table may list its root with no parent.
+            listed.add(_name(fields[0], number))
+            continue
+        link = Link(_name(fields[0], number), _name(fields[1], number), number, *fields[2:])
+        linked.update(link[:2])
+        yield link
+    if alone := listed - linked:
+        warnings.warn(f"nodes with no link were left out: {reprlib.repr(alone)}", stacklevel=5)
 
 
 def _is_missing(value: Any) -> bool:

@@ -36,6 +36,8 @@ def read(source: Any, header: bool | None = None, lengths: bool = False) -> Link
         header: Whether the file has a header row; `None` works that out.
         lengths: Whether these are a graph's edges, which may have lengths.
     """
+    if hasattr(source, "itertuples"):
+        source = _frame_rows(source, lengths)
     if not isinstance(source, str | os.PathLike):
         return number_nodes(from_python(source, lengths), "link")
     notes: list[str] = []
@@ -56,7 +58,8 @@ def read(source: Any, header: bool | None = None, lengths: bool = False) -> Link
         if not link.parent:
             raise ValueError(
                 f"line {link.number} is a short row: {link.child!r} stands alone. Each row needs "
-                "two names, separated by a tab, a comma, a semicolon or a space."
+                "two names, separated by a tab, a comma, a semicolon or a space. Start a title "
+                "with '# '."
             )
     if not links:
         raise ValueError(
@@ -66,6 +69,15 @@ def read(source: Any, header: bool | None = None, lengths: bool = False) -> Link
     for note in notes:
         warnings.warn(note, stacklevel=3)
     return number_nodes(links, "line")
+
+
+def _frame_rows(frame: Any, lengths: bool) -> Any:
+    """A data frame's titles choose its columns, as a file's do."""
+    titles = list(map(str, frame.columns))
+    if ends := _titled_columns(titles):
+        column = _length_column(Layout(0, *ends), titles, []) if lengths else None
+        frame = frame.iloc[:, list(ends) if column is None else [*ends, column]]
+    return frame.itertuples(index=False, name=None)
 
 
 def _without_roots(links: list[Link], body: list[Row], notes: list[str]) -> list[Link]:
@@ -106,7 +118,7 @@ def _with_lengths(links: list[Link], body: list[Row], column: int | None) -> lis
             "thousands or decimals. Write lengths with a decimal point and no other mark."
         )
     return [
-        link._replace(length=cell.replace(",", ".") or None)
+        link._replace(length=re.sub(r"^(\d*),(\d+)$", r"\1.\2", cell) or None)
         for link, cell in zip(links, cells, strict=True)
     ]
 

@@ -55,7 +55,7 @@ def padded(spaces: list[Space]) -> list[Space]:
 
 
 def describe(space: Space) -> str:
-    return " × ".join(f"{_KINDS[_sign(f.manifold)]} {len(f.axes)}" for f in space)
+    return ", ".join(f"{len(f.axes)} {_KINDS[_sign(f.manifold)]}" for f in space)
 
 
 def of_manifold(manifold: rgeo.Manifold, dim: int) -> Space:

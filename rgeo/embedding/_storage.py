@@ -52,7 +52,7 @@ def write(
     links: np.ndarray,
     is_hierarchy: bool,
 ) -> None:
-    about = {"format": _FORMAT, "manifold": _describe(manifold), "scores": scores}
+    about = {"format": _FORMAT, "manifold": describe(manifold), "scores": scores}
     text = json.dumps(about | {"is_hierarchy": is_hierarchy, "names": names})
     folder.mkdir(parents=True, exist_ok=True)
     # The archive is renamed first, so a new table is never found without it.
@@ -112,10 +112,10 @@ def _table(names: list[Name], points: np.ndarray, is_hierarchy: bool) -> str:
     return text.getvalue()
 
 
-def _describe(value: Any) -> Any:
+def describe(value: Any) -> Any:
     """A manifold as JSON: the public name of its class, and its arguments."""
     if isinstance(value, tuple | list):
-        return [_describe(part) for part in value]
+        return [describe(part) for part in value]
     if isinstance(value, rgeo.Manifold):
         kind = type(value)
         if getattr(rgeo, kind.__name__, None) is not kind:
@@ -125,9 +125,9 @@ def _describe(value: Any) -> Any:
             )
         if isinstance(value, rgeo.Product):
             factors = list(zip(value.manifolds, value.shapes, strict=True))
-            return {"class": "Product", "args": _describe(factors), "keywords": {}}
+            return {"class": "Product", "args": describe(factors), "keywords": {}}
         keywords = {
-            key: _describe(getattr(value, key)) for key in inspect.signature(kind).parameters
+            key: describe(getattr(value, key)) for key in inspect.signature(kind).parameters
         }
         return {"class": kind.__name__, "args": [], "keywords": keywords}
     if np.ndim(value):

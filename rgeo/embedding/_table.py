@@ -26,8 +26,9 @@ class Row(NamedTuple):
 
 def read_rows(path: Path, notes: list[str], spaced_lengths: bool = False) -> list[Row]:
     """The rows that hold something, without trailing empty cells. Guesses go to `notes`."""
+    text = re.sub(r"\r\n?", "\n", _decode(_unpack(path))).rstrip("\x1a")
+    text = text.replace("\ufeff", "").replace("\N{NO-BREAK SPACE}", " ")
     # Blanking a line, where deleting it would do, keeps the line numbers true.
-    text = re.sub(r"\r\n?", "\n", _decode(_unpack(path))).replace("\ufeff", "").rstrip("\x1a")
     text = re.sub(r'\A"?sep=."?$', "", text, flags=re.MULTILINE)
     text, comments = re.subn(r"^[#%](?: [^\t\n]*|[^\t;,\n]*)$", "", text, flags=re.MULTILINE)
     if comments:

@@ -102,7 +102,8 @@ class Run:
             self.say(f"{name}: {value:.4f}")
         if self.checkpoint:
             embedding.save(self.checkpoint.parent)
-            self.checkpoint.unlink(missing_ok=True)
+            for path in self.checkpoint.parent.glob(f"{self.checkpoint.name}*"):
+                path.unlink()  # A kill may have left half of one beside it.
         return embedding
 
 

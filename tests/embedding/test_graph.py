@@ -131,3 +131,12 @@ def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, monkeypatch, caps
 def test_a_manifold_that_will_not_do_is_named(manifold, message):
     with pytest.raises(ValueError, match=message):
         graph(RING, manifold=manifold)
+
+
+def test_a_manifold_that_cannot_be_saved_is_refused_before_training(tmp_path, capsys):
+    class Mine(rgeo.Euclidean):
+        pass
+
+    with pytest.raises(ValueError, match="Mine is not one of rgeo's"):
+        graph(RING, 2, manifold=Mine(1), out=tmp_path)
+    assert not capsys.readouterr().out

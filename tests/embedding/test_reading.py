@@ -17,6 +17,7 @@ FORMS = {
     "semicolons": CSV.replace(",", ";"),
     "spaces around names": CSV.replace(",", " , "),
     "spaces": 'cat mammal\n  "café dog"   mammal\nmammal animal \n',
+    "no-break space": CSV.replace(" ", "\xa0"),
     "bars": CSV.replace(",", "|"),
     "header": "child,parent\n" + CSV,
     "header in other words": "Kind;Oberbegriff\n" + CSV.replace(",", ";"),
@@ -167,6 +168,7 @@ SOURCES = {
     "dict": lambda: dict(LINKS) | {"animal": None},
     "frame": lambda: FRAME,
     "frame with its root": lambda: pd.concat([FRAME, pd.DataFrame({"ab": ["animal"]})]).values,
+    "frame with titles": lambda: FRAME.set_axis(["child", "parent"], axis=1).iloc[:, ::-1],
     "frame's tuples": FRAME.itertuples,
     "graph": lambda: nx.DiGraph(LINKS),
     "graph's edges": lambda: nx.DiGraph(LINKS).edges,
@@ -186,6 +188,14 @@ def test_python_objects_give_the_same_edges():
     frame = pd.DataFrame(triples)
     for source in (network, network.edges(data="weight"), frame, frame.itertuples(), frame.values):
         assert edges_of(_reading.read(source, lengths=True)) == EDGES
+
+
+def test_a_node_with_no_link_is_reported():
+    network = nx.DiGraph(LINKS)
+    network.add_node("owl")
+    for source in (network, [*LINKS, ("owl", None), ("animal", None)]):
+        with pytest.warns(UserWarning, match="left out: {'owl'}"):
+            _reading.read(source)
 
 
 def test_names_keep_their_type():
