@@ -74,17 +74,20 @@ def _step(
 ) -> tuple[State, Array]:
     # Every node is as likely to be a source, so leaving the sources still loses nothing.
     anchors, is_pair = state.points[sources], paths > 0
-    width = WIDE * (NARROW / WIDE) ** done
+    width, decay = WIDE * (NARROW / WIDE) ** done, jnp.cos(jnp.pi / 2 * done) ** 2
+    rate = jnp.minimum(done / WARM_UP, decay)
+    # A path much shorter than a step cannot be fitted yet, and its error would swamp the others.
+    weights = paths / (paths + RATE * decay + ~is_pair)
 
     def loss(points: Array, log_scales: Array) -> tuple[Array, Array]:
         parts = zip(space.manifolds, space.unpack(anchors), space.unpack(points), strict=True)
         squares = sum(jnp.exp(2 * log_scales[i]) * _squares(*part) for i, part in enumerate(parts))
         counts = is_pair & (squares > 0)
         ratios = jnp.sqrt(jnp.where(counts, squares, 1)) / jnp.where(counts, paths, 1)
-        return jnp.sqrt((ratios - 1) ** 2 + width**2).sum(), jnp.abs(ratios - 1).mean()
+        errors = jnp.abs(ratios - 1)
+        return jnp.sum(weights * jnp.sqrt(errors**2 + width**2)), errors.mean()
 
     (grads, scale_grads), distortion = jax.grad(loss, (0, 1), has_aux=True)(*state[:2])
-    rate = jnp.minimum(done / WARM_UP, (1 - done) / (1 - WARM_UP))
     updates, adam = _adam(space).update(grads, state.adam, state.points)
     scale_updates, scale_adam = _SCALE_ADAM.update(scale_grads, state.scale_adam)
     points = rgeo.apply_updates(state.points, -rate * RATE * updates, space)

@@ -115,9 +115,10 @@ def start(space: Space, coordinates: np.ndarray) -> jax.Array:
     A sphere takes one more, as a height, and the points are projected onto it. Were they only laid
     around its pole, a round graph would start folded, and stay so.
     """
-    counts = [len(factor.axes) + (_sign(factor.manifold) > 0) for factor in space]
-    turns = np.concatenate([np.arange(count) for count in counts])
-    owners = np.repeat(range(len(space)), counts)[np.argsort(turns, kind="stable")]
+    # A cycle's cosine and sine come together, so a sphere takes two in its first turn.
+    turns = [(turn, i) for i, factor in enumerate(space) for turn in range(len(factor.axes))]
+    turns += [(0, i) for i, factor in enumerate(space) if _sign(factor.manifold) > 0]
+    owners = np.array([i for _, i in sorted(turns)])
     tangents = []
     for i, factor in enumerate(space):
         own = factor.spread * coordinates[:, np.flatnonzero(owners == i)]

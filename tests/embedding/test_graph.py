@@ -71,6 +71,13 @@ def test_distances_are_in_the_graphs_units(unit):
     assert e.dist(0, 1) == pytest.approx(unit * np.linalg.norm(PLACES[0] - PLACES[1]), rel=0.02)
 
 
+def test_lengths_of_many_sizes_do_not_collapse_the_space():
+    rng, tree = np.random.default_rng(0), TREE.copy()
+    nx.set_edge_attributes(tree, {edge: 10 ** rng.uniform(-4, 2) for edge in tree.edges}, "length")
+    e = graph(tree, 2, manifold=rgeo.Stereographic(), epochs=100, progress=False)
+    assert e.scores["distortion"] < 0.2
+
+
 def further(*values):
     return pytest.param(*values, marks=pytest.mark.exhaustive)
 
