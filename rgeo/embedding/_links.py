@@ -63,7 +63,8 @@ def number_nodes(links: Iterable[Link], unit: str) -> Links:
 
 def from_python(source: Any, lengths: bool) -> Iterator[Link]:
     """The links of an iterable of pairs, a dict or a NetworkX graph."""
-    listed, linked = set(), set()
+    listed: set[Name] = set()
+    linked: set[Name] = set()
     # Iterating these two would give nodes. NetworkX's edges are a Mapping too, but have `data`.
     if hasattr(source, "edges"):
         listed, source = set(source.nodes), source.edges(data=True)

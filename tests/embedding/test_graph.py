@@ -39,10 +39,12 @@ def test_the_space_is_chosen_for_the_graph(network, kind, most):
 
 @pytest.mark.exhaustive
 def test_a_torus_gets_two_spheres():
-    torus = nx.grid_2d_graph(12, 12, periodic=True)
-    e = graph(torus, 6, progress=False)
-    assert sum(type(part.manifold) is rgeo.Sphere for part in e.manifold.manifolds) >= 2
-    assert distortion(torus, e) < 0.08
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (100, 2))
+    arcs = np.arccos(np.cos(angles[:, None] - angles)) * [1, 0.7]
+    torus = nx.from_numpy_array(np.linalg.norm(arcs, axis=-1))
+    e = graph(torus, 4, epochs=60, progress=False)
+    assert sum(type(part.manifold) is rgeo.Sphere for part in e.manifold.manifolds) == 2
+    assert distortion(torus, e) < 0.01
 
 
 @pytest.mark.parametrize("dim", [1, 3, 4, 10, 11])
@@ -83,22 +85,22 @@ def further(*values):
 
 
 @pytest.mark.parametrize(
-    ("manifold", "width", "most"),
+    ("network", "manifold", "width", "most"),
     [
-        (rgeo.Product((rgeo.Sphere(radius=9.0), 2), (rgeo.Euclidean(), 1)), 3, 0.01),
-        further(rgeo.Sphere(), 3, 0.01),
-        further(rgeo.Lorentz(c=30.0), 3, 0.12),
-        further(rgeo.Scaled(rgeo.PoincareBall(), 3.0), 2, 0.12),
-        further(rgeo.Euclidean(), 2, 0.12),
-        further(rgeo.Positive(), 2, 0.12),
-        further(rgeo.Product((rgeo.SPD(), (2, 2))), 4, 0.12),
+        (RING, rgeo.Product((rgeo.Sphere(radius=9.0), 2), (rgeo.Euclidean(), 1)), 3, 0.01),
+        further(RING, rgeo.Sphere(), 3, 0.01),
+        further(TREE, rgeo.Lorentz(c=30.0), 3, 0.1),
+        further(TREE, rgeo.Scaled(rgeo.PoincareBall(), 3.0), 2, 0.1),
+        further(RING, rgeo.Euclidean(), 2, 0.12),
+        further(RING, rgeo.Positive(), 2, 0.12),
+        further(RING, rgeo.Product((rgeo.SPD(), (2, 2))), 4, 0.12),
     ],
-    ids=repr,
+    ids=lambda value: type(value).__name__,
 )
-def test_a_given_manifold_is_used_and_saved(manifold, width, most, tmp_path):
-    e = graph(RING, 2, manifold=manifold, epochs=60, out=tmp_path, progress=False)
+def test_a_given_manifold_is_used_and_saved(network, manifold, width, most, tmp_path):
+    e = graph(network, 2, manifold=manifold, epochs=60, out=tmp_path, progress=False)
     assert e.points.shape == (SIZE, width)
-    assert distortion(RING, load(tmp_path)) < most
+    assert distortion(network, load(tmp_path)) < most
 
 
 def test_a_graph_too_large_for_all_paths_is_scored_on_other_sources(monkeypatch):
