@@ -54,14 +54,14 @@ class Traced:
 
 
 @full_precision
-def trace(fun: Callable[..., Any], *args: Any, order: int) -> Traced:
+def trace(fun: Callable[..., Any], *args: Any, order: int | None) -> Traced:
     """`fun` as it is now, with its matrix products at full precision.
 
     Args:
         fun: A function whose arguments and results are pytrees of arrays.
         *args: Example arguments: arrays, or `jax.ShapeDtypeStruct`s.
-        order: The highest derivative of `fun` that the algorithm takes. If an argument or a
-            closed-over value is traced, the result has every derivative that `fun` has.
+        order: The highest derivative of `fun` that the algorithm takes. With `None`, or if an
+            argument or a closed-over value is traced, the result has all of `fun`'s derivatives.
     """
     # JAX would answer from its own cache if it were given `fun` itself.
     jaxpr, shapes = jax.make_jaxpr(lambda *args: fun(*args), return_shape=True)(*args)

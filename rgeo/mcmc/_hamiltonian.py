@@ -1,5 +1,6 @@
 """What `hmc` and `nuts` share: their states, and the leapfrog integrator."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,13 +9,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import PyTree
-from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add
+from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.loops import repeat
-from rgeo.mcmc._kernel import Info, Kernel, LogDensity, draw_velocity, drift, read_field, starter
+from rgeo.mcmc._kernel import draw_velocity, drift, evaluate, read_field
+from rgeo.mcmc._sampler import Sampler
 from rgeo.mcmc._scales import read_scales, stretch, unit_scales
 
-LARGEST_ENERGY_ERROR = 1000
+_LARGEST_ENERGY_ERROR = 1000
 
 
 class HMCState(NamedTuple):
@@ -85,6 +87,17 @@ class Phase(NamedTuple):
         return space.inner(self.x, self.u, self.u) / 2 - self.value
 
 
+def judge(error: Array, start: Phase) -> tuple[Array, Array]:
+    """From the energy's error along a path: whether that is sound, and its acceptance rate.
+
+    Far in the tail a log density is so large that its rounding alone is an error of more than 1.
+    A shorter step would not help, so tuning is not told of that part. The draw still weighs it.
+    """
+    rounding = jnp.maximum(0, 4 * epsilon(error) * jnp.abs(start.value) - 1)
+    sound = jnp.isfinite(error) & (error - rounding <= _LARGEST_ENERGY_ERROR)
+    return sound, jnp.where(sound, jnp.exp(jnp.minimum(0, rounding - error)), 0)
+
+
 def leapfrog(
     space: Space,
     density: Density,
@@ -108,14 +121,14 @@ def leapfrog(
     return kick(end, -step_size / 2)
 
 
-def set_out(key: Array, space: Space, state: State) -> tuple[Phase, Arrays | None]:
+def path_start(key: Array, space: Space, state: State) -> tuple[Phase, Arrays | None]:
     """The state's point with a new velocity, and its scales if it has any."""
     grad = read_field(space, "logdensity_grad", state.logdensity_grad, space.start)
     start = Phase(space.start, draw_velocity(key, space, space.start), state.logdensity, grad)
     return start, read_scales(space, state.scales) if isinstance(state, ScaledState) else None
 
 
-def arrive(space: Space, state: State, end: Phase) -> State:
+def next_state(space: Space, state: State, end: Phase) -> State:
     return state._replace(
         position=space.tree(end.x),
         logdensity=end.value,
@@ -124,20 +137,23 @@ def arrive(space: Space, state: State, end: Phase) -> State:
     )
 
 
-def hamiltonian_kernel(
-    logdensity: LogDensity,
-    manifolds: Manifolds,
-    step: Callable[..., tuple[State, Info]],
-    has_scales: bool,
-) -> Kernel:
-    begin = starter(logdensity, manifolds)
+@dataclasses.dataclass(frozen=True)
+class Hamiltonian(Sampler):
+    """Its state keeps the log density and the gradient from one step to the next."""
 
-    def init(position: PyTree, *args: Any) -> State:
-        space, value, grad = begin(position, *args)
+    has_scales: bool = dataclasses.field(metadata={"static": True})
+
+    def state_at(self, space: Space, value: Array, grad: Arrays) -> State:
         count, one = jnp.zeros((), jnp.int32), jnp.ones((), space.dtype)
         state = HMCState(space.tree(space.start), value, space.mirror(grad), count, one)
-        return ScaledState(*state, space.mirror(unit_scales(space))) if has_scales else state
+        return ScaledState(*state, space.mirror(unit_scales(space))) if self.has_scales else state
 
-    # Warm-up measures the draws in their metric, and a Kernel is a pair that users unpack.
-    vars(step)["manifolds"] = manifolds
-    return Kernel(init, step)
+    def adopt(self, state: State, *args: Any) -> State:
+        space = Space(state.position, self.manifolds)
+        value, grad = evaluate(space, self.logdensity, space.start, *args)
+        # A bad start that was traced stays visible.
+        value = jnp.where(jnp.isnan(state.logdensity), jnp.nan, value)
+        return state._replace(logdensity=value, logdensity_grad=space.mirror(grad))
+
+    def density(self, space: Space, *args: Any) -> Density:
+        return lambda x: evaluate(space, self.logdensity, x, *args)

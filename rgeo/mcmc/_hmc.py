@@ -1,6 +1,6 @@
 """Geodesic Hamiltonian Monte Carlo."""
 
-import functools
+import dataclasses
 from typing import Any
 
 import jax
@@ -11,17 +11,16 @@ from jax.typing import ArrayLike
 from rgeo._leaves.membership import is_member
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space, select
-from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import is_plain_zero, require, require_count, require_positive
 from rgeo.mcmc._hamiltonian import (
-    LARGEST_ENERGY_ERROR,
+    Hamiltonian,
     State,
-    arrive,
-    hamiltonian_kernel,
+    judge,
     leapfrog,
-    set_out,
+    next_state,
+    path_start,
 )
-from rgeo.mcmc._kernel import Info, Kernel, LogDensity, evaluate, require_flow
+from rgeo.mcmc._kernel import Info, Kernel, LogDensity, require_flow
 
 
 def hmc(
@@ -69,28 +68,35 @@ def hmc(
     require_count(1, num_steps=num_steps)
     require("jitter", jitter, lambda j: (j >= 0) & (j <= 1), "a number in [0, 1]")
 
-    @on_arrays
-    def step(key: Array, state: State, *args: Any) -> tuple[State, Info]:
-        space = Space(state.position, manifolds)
+    fixed = num_steps if isinstance(num_steps, int) and is_plain_zero(jitter) else None
+    return _HMC(logdensity, manifolds, step_size, learn_scales, num_steps, jitter, fixed).kernel()
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _HMC(Hamiltonian):
+    num_steps: ArrayLike
+    jitter: ArrayLike
+    # The length of every path, if it is known when tracing. Such a loop has a reverse derivative.
+    fixed_length: int | None = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, key: Array, state: State, *args: Any) -> tuple[State, Info]:
+        space = Space(state.position, self.manifolds)
         velocity_key, choice_key = jax.random.split(key)
         chance, share = jax.random.uniform(choice_key, (2,), space.dtype)
-        most = jnp.asarray(num_steps, space.dtype)
-        spread = jnp.minimum(jnp.ceil(jitter * most), most - 1)
-        length = num_steps + (jnp.floor(share * (2 * spread + 1)) - spread).astype(jnp.int32)
-        size = (state.step_scale * step_size).astype(space.dtype)
+        most = jnp.asarray(self.num_steps, space.dtype)
+        spread = jnp.minimum(jnp.ceil(jnp.asarray(self.jitter, space.dtype) * most), most - 1)
+        length = (most + jnp.floor(share * (2 * spread + 1)) - spread).astype(jnp.int32)
+        size = (state.step_scale * self.step_size).astype(space.dtype)
 
-        start, scales = set_out(velocity_key, space, state)
-        density = functools.partial(evaluate, space, lambda x: logdensity(x, *args))
-        steps = num_steps if is_plain_zero(jitter) else length
-        end = leapfrog(space, density, start, size, steps, scales)
+        start, scales = path_start(velocity_key, space, state)
+        density = self.density(space, *args)
+        end = leapfrog(space, density, start, size, self.fixed_length or length, scales)
 
         before, after = start.energy(space), end.energy(space)
-        error = after - before
-        sound = jnp.isfinite(error) & (error <= LARGEST_ENERGY_ERROR)
-        sound &= is_member(space.tree(end.x), manifolds)
-        probability = jnp.where(sound, jnp.minimum(1, jnp.exp(-error)), 0)
-        end, energy = select(chance < probability, (end, after), (start, before))
-        info = Info(probability, chance < probability, ~sound, size, length, energy)
-        return arrive(space, state, end), info
-
-    return hamiltonian_kernel(logdensity, manifolds, step, learn_scales)
+        sound, rate = judge(after - before, start)
+        sound &= is_member(space.tree(end.x), self.manifolds)
+        is_accepted = sound & (chance < jnp.exp(jnp.minimum(0, before - after)))
+        end, energy = select(is_accepted, (end, after), (start, before))
+        info = Info(jnp.where(sound, rate, 0), is_accepted, ~sound, size, length, energy)
+        return next_state(space, state, end), info

@@ -1,6 +1,5 @@
 """What every sampler shares."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,16 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._leaves.membership import check, is_member
 from rgeo._leaves.paths import PyTree, by_path, show
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.space import Arrays, Space, scale
-from rgeo._leaves.static import on_arrays
-from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.precision import full_precision
 from rgeo._transforms.state import check_buffers
 from rgeo.manifolds._derived import has
-from rgeo.mcmc._record import Record
 
 LogDensity = Callable[..., Array]
 
@@ -28,7 +23,8 @@ class Kernel(NamedTuple):
     Attributes:
         init: Gives the state from `(position, *batch)`. It ignores the key that BlackJAX passes in
             place of a batch.
-        step: Gives the next state and an `Info` from `(key, state, *batch)`.
+        step: Gives the next state and an `Info` from `(key, state, *batch)`. The state may have
+            been made under another density or batch.
 
     Examples:
         >>> init, step = rgeo.mcmc.sgld(lambda x: -x**2, {})
@@ -41,19 +37,18 @@ class Kernel(NamedTuple):
     step: Callable[..., tuple[Any, "Info"]]
 
 
-class Info(Record):
+class Info(NamedTuple):
     """What happened in one step. Fields that mean nothing for a kernel are `None`.
-
-    It unpacks as its first four fields. Read the others by name.
 
     Attributes:
         acceptance_rate: The probability with which the proposal was accepted. For `nuts`, its
-            mean over the points of the path.
+            mean over the points of the path. The rounding of a log density in the millions is not
+            counted against it.
         is_accepted: Whether the chain moved.
         is_divergent: Whether a point was refused outright: for a density that is not finite, for
             leaving the manifold, or in `hmc` and `nuts` for an energy error above 1000.
         step_size: The step size that was used.
-        n_steps: How many gradients were evaluated.
+        n_steps: How many leapfrog or Langevin steps were taken, each at the cost of a gradient.
         energy: The kinetic energy less the log density, at the new state.
         tree_depth: How often `nuts` doubled its path.
         reached_max_treedepth: Whether `max_depth` ended that path before it turned.
@@ -92,50 +87,6 @@ def evaluate(space: Space, logdensity: LogDensity, x: Arrays, *batch: Any) -> tu
     return value, space.each("gradient", x, [jnp.conj(part) for part in egrad])
 
 
-def starter(
-    logdensity: LogDensity, manifolds: Manifolds
-) -> Callable[..., tuple[Space, Array, Arrays]]:
-    """Gives a function of `(position, *batch)` that evaluates a start, and refuses a bad one.
-
-    If that is traced, its density becomes NaN.
-    """
-
-    @on_arrays
-    def first(position: PyTree, *batch: Any) -> tuple[Array, Arrays, Array]:
-        space = Space(position, manifolds)
-        value, grad = evaluate(space, logdensity, space.start, *batch)
-        finite = jnp.stack([jnp.all(jnp.isfinite(part)) for part in grad])
-        return jnp.where(is_member(position, manifolds), value, jnp.nan), grad, finite
-
-    def begin(position: PyTree, *batch: Any) -> tuple[Space, Array, Arrays]:
-        check(position, manifolds)
-        if len(batch) == 1 and _is_key(*batch) and not _complaint(logdensity, position):
-            batch = ()  # BlackJAX hands init a key, which this density has no use for.
-        if complaint := _complaint(logdensity, position, *batch):
-            raise ValueError(
-                f"logdensity cannot be called with the position and {len(batch)} more "
-                f"arguments ({complaint}). If it takes a batch, call init(position, batch) or "
-                "sample(..., minibatch=)."
-            )
-        space, (value, grad, finite) = Space(position, manifolds), first(position, *batch)
-        if not is_traced(value):
-            _require_finite(space, value, finite)
-        return space, jnp.where(jnp.all(finite), value, jnp.nan), grad
-
-    return begin
-
-
-def _require_finite(space: Space, value: Array, finite: Array) -> None:
-    if not jnp.isfinite(value):
-        raise ValueError(f"The log density at the start is {value}. Start where it is finite.")
-    for path, fine in zip(space.leaves, finite.tolist(), strict=True):
-        if not fine:
-            raise ValueError(
-                f"At the start, the log density's gradient in leaf {show(path)} is not finite. "
-                "Start where it is."
-            )
-
-
 def read_field(space: Space, field: str, tree: PyTree, like: Arrays) -> Arrays:
     """The arrays of a state's field, which must have the shapes of those in `like`."""
     found, expected = by_path(tree), dict(zip(space.leaves, like, strict=True))
@@ -153,22 +104,3 @@ def drift(space: Space, x: Arrays, u: Arrays, time: Array) -> tuple[Arrays, Arra
     """Follows the geodesic for this long."""
     y, v = zip(*space.each("geodesic_flow", x, scale(time, u)), strict=True)
     return list(y), scale(1 / time, list(v))
-
-
-def _is_key(value: Any) -> bool:
-    """Whether it is from `jax.random.key` or from `jax.random.PRNGKey`."""
-    return isinstance(value, Array) and (
-        jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-        or (value.dtype, value.shape) == (jnp.uint32, (2,))
-    )
-
-
-def _complaint(logdensity: LogDensity, *arguments: Any) -> str | None:
-    """Why it cannot be called with these arguments."""
-    try:
-        inspect.signature(logdensity).bind(*arguments)
-    except ValueError:  # It has no signature to go by.
-        pass
-    except TypeError as error:
-        return str(error)
-    return None

@@ -1,8 +1,10 @@
 """Langevin dynamics with stochastic gradients and no Metropolis test."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -11,10 +13,9 @@ from rgeo._leaves.membership import is_member
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add, scale, select
-from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import require_non_negative, require_positive
+from rgeo._numerics.compiling import trace
 from rgeo._numerics.precision import full_precision
-from rgeo._transforms.descent import Rate, rate_at
 from rgeo.mcmc._kernel import (
     Info,
     Kernel,
@@ -24,11 +25,11 @@ from rgeo.mcmc._kernel import (
     evaluate,
     read_field,
     require_flow,
-    starter,
 )
+from rgeo.mcmc._sampler import Sampler
 
-# Gives the next point and velocity from a key, the space, the velocity, the gradient and the step.
-_Proposal = Callable[[Array, Space, Arrays, Arrays, Array], tuple[Arrays, Arrays]]
+# A number, or a schedule: a function of the count of steps.
+Rate = ArrayLike | Callable[[Any], ArrayLike]
 
 
 class LangevinState(NamedTuple):
@@ -86,15 +87,8 @@ def sgld(
     """
     require_flow("sgld", manifolds)
     require_non_negative(temperature=temperature)
-
-    def propose(
-        key: Array, space: Space, u: Arrays, grad: Arrays, size: Array
-    ) -> tuple[Arrays, Arrays]:
-        noise = draw_velocity(key, space, space.start)
-        move = add(scale(size, grad), jnp.sqrt(2 * size * temperature), noise)
-        return drift(space, space.start, move, jnp.ones_like(size))[0], []
-
-    return _kernel(logdensity, manifolds, step_size, propose, has_velocity=False)
+    _require_step(step_size)
+    return _SGLD(logdensity, manifolds, step_size, temperature).kernel()
 
 
 def sghmc(
@@ -134,51 +128,82 @@ def sghmc(
     require_flow("sghmc", manifolds)
     require_positive(friction=friction)
     require_non_negative(temperature=temperature)
-
-    def propose(
-        key: Array, space: Space, u: Arrays, grad: Arrays, size: Array
-    ) -> tuple[Arrays, Arrays]:
-        x, u = drift(space, space.start, add(u, size, grad), size / 2)
-        loss = size * friction
-        spread = jnp.sqrt(-jnp.expm1(-2 * loss) * temperature)
-        u = add(scale(jnp.exp(-loss), u), spread, draw_velocity(key, space, x))
-        x, u = drift(space, x, u, size / 2)
-        return x, space.each("project_tangent", x, u)
-
-    return _kernel(logdensity, manifolds, step_size, propose, has_velocity=True)
+    _require_step(step_size)
+    return _SGHMC(logdensity, manifolds, step_size, temperature, friction).kernel()
 
 
-def _kernel(
-    logdensity: LogDensity,
-    manifolds: Manifolds,
-    step_size: Rate,
-    propose: _Proposal,
-    has_velocity: bool,
-) -> Kernel:
+def _require_step(step_size: Rate) -> None:
     if not callable(step_size):
         require_positive(step_size=step_size)
-    begin = starter(logdensity, manifolds)
 
-    def init(position: PyTree, *batch: Any) -> LangevinState:
-        space, value, _ = begin(position, *batch)
-        velocity = space.mirror(scale(0, space.start)) if has_velocity else None
+
+@dataclasses.dataclass(frozen=True)
+class _Langevin(Sampler):
+    temperature: ArrayLike
+
+    has_velocity: ClassVar[bool]
+
+    def propose(
+        self, key: Array, space: Space, u: Arrays, grad: Arrays, size: Array
+    ) -> tuple[Arrays, Arrays]:
+        """The next point and velocity."""
+        raise NotImplementedError
+
+    def traced(self, position: PyTree, *batch: Any) -> Self:
+        sampler = super().traced(position, *batch)
+        if not callable(self.step_size):
+            return sampler
+        schedule = trace(self.step_size, jax.ShapeDtypeStruct((), jnp.int32), order=0)
+        return dataclasses.replace(sampler, step_size=schedule)
+
+    def state_at(self, space: Space, value: Array, grad: Arrays) -> LangevinState:
+        velocity = space.mirror(scale(0, space.start)) if self.has_velocity else None
         return LangevinState(space.tree(space.start), value, velocity, jnp.zeros((), jnp.int32))
 
-    @on_arrays
-    def step(key: Array, state: LangevinState, *batch: Any) -> tuple[LangevinState, Info]:
-        space = Space(state.position, manifolds)
-        u = read_field(space, "velocity", state.velocity, space.start) if has_velocity else []
-        size = jnp.asarray(rate_at(step_size, state.count), space.dtype)
-        grad = evaluate(space, logdensity, space.start, *batch)[1]
-        y, v = propose(key, space, u, grad, size)
+    def __call__(self, key: Array, state: LangevinState, *batch: Any) -> tuple[LangevinState, Info]:
+        space = Space(state.position, self.manifolds)
+        u = read_field(space, "velocity", state.velocity, space.start) if self.has_velocity else []
+        size = self.step_size(state.count) if callable(self.step_size) else self.step_size
+        size = jnp.asarray(size, space.dtype)
+        grad = evaluate(space, self.logdensity, space.start, *batch)[1]
+        y, v = self.propose(key, space, u, grad, size)
 
-        value = space.number(full_precision(logdensity)(space.tree(y), *batch))
-        sound = jnp.isfinite(value) & is_member(space.tree(y), manifolds) & (size > 0)
+        value = space.number(full_precision(self.logdensity)(space.tree(y), *batch))
+        sound = jnp.isfinite(value) & is_member(space.tree(y), self.manifolds) & (size > 0)
         sound &= jnp.isfinite(state.logdensity)  # A bad start that was traced stays visible.
         # Turning back is what leaves the target unchanged at a wall.
         x, u, value = select(sound, (y, v, value), (space.start, scale(-1, u), state.logdensity))
-        velocity = space.mirror(u) if has_velocity else None
+        velocity = space.mirror(u) if self.has_velocity else None
         info = Info(sound.astype(space.dtype), sound, ~sound & (size != 0), size, jnp.int32(1))
         return LangevinState(space.tree(x), value, velocity, state.count + 1), info
 
-    return Kernel(init, step)
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _SGLD(_Langevin):
+    has_velocity = False
+
+    def propose(
+        self, key: Array, space: Space, u: Arrays, grad: Arrays, size: Array
+    ) -> tuple[Arrays, Arrays]:
+        noise = draw_velocity(key, space, space.start)
+        move = add(scale(size, grad), jnp.sqrt(2 * size * self.temperature), noise)
+        return drift(space, space.start, move, jnp.ones_like(size))[0], []
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _SGHMC(_Langevin):
+    friction: ArrayLike
+
+    has_velocity = True
+
+    def propose(
+        self, key: Array, space: Space, u: Arrays, grad: Arrays, size: Array
+    ) -> tuple[Arrays, Arrays]:
+        x, u = drift(space, space.start, add(u, size, grad), size / 2)
+        loss = size * self.friction
+        spread = jnp.sqrt(-jnp.expm1(-2 * loss) * self.temperature)
+        u = add(scale(jnp.exp(-loss), u), spread, draw_velocity(key, space, x))
+        x, u = drift(space, x, u, size / 2)
+        return x, space.each("project_tangent", x, u)

@@ -1,5 +1,6 @@
 """The no-U-turn sampler."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,19 +13,18 @@ from jax.typing import ArrayLike
 from rgeo._leaves.membership import is_member
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space, select
-from rgeo._leaves.static import on_arrays
 from rgeo._numerics.arguments import is_traced, require, require_count, require_positive
 from rgeo._numerics.loops import while_loop
 from rgeo.mcmc._hamiltonian import (
-    LARGEST_ENERGY_ERROR,
+    Hamiltonian,
     Phase,
     State,
-    arrive,
-    hamiltonian_kernel,
+    judge,
     leapfrog,
-    set_out,
+    next_state,
+    path_start,
 )
-from rgeo.mcmc._kernel import Info, Kernel, LogDensity, evaluate, require_flow
+from rgeo.mcmc._kernel import Info, Kernel, LogDensity, require_flow
 from rgeo.mcmc._turning import Span, entry, join, lone, push
 
 _DEEPEST = 30  # Steps are counted in 32 bits.
@@ -71,21 +71,28 @@ def nuts(
     require_count(1, max_depth=max_depth)
     require("max_depth", max_depth, lambda depth: depth <= _DEEPEST, f"{_DEEPEST} or less")
 
-    @on_arrays
-    def step(key: Array, state: State, *args: Any) -> tuple[State, Info]:
-        space = Space(state.position, manifolds)
+    return _NUTS(logdensity, manifolds, step_size, True, int(max_depth)).kernel()
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _NUTS(Hamiltonian):
+    max_depth: int = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, key: Array, state: State, *args: Any) -> tuple[State, Info]:
+        space = Space(state.position, self.manifolds)
         velocity_key, path_key = jax.random.split(key)
-        start, scales = set_out(velocity_key, space, state)
-        size = (state.step_scale * step_size).astype(space.dtype)
-        density = functools.partial(evaluate, space, lambda x: logdensity(x, *args))
+        start, scales = path_start(velocity_key, space, state)
+        size = (state.step_scale * self.step_size).astype(space.dtype)
+        density = self.density(space, *args)
 
         def leap(phase: Phase, direction: Array) -> Phase:
             return leapfrog(space, density, phase, direction * size, 1, scales)
 
         here = _Draw(start._replace(u=[]), start.energy(space), jnp.zeros_like(size))
-        path = _explore(path_key, space, leap, start, here, int(max_depth))
+        path = _explore(path_key, space, leap, start, here, self.max_depth)
         # Refusing the one point that was drawn is as exact as testing every point on the way.
-        sound = is_member(space.tree(path.draw.point.x), manifolds)
+        sound = is_member(space.tree(path.draw.point.x), self.manifolds)
         draw, tally = select(sound, path.draw, here), path.tally
         info = Info(
             acceptance_rate=jnp.where(sound, tally.acceptance / tally.steps.astype(size.dtype), 0),
@@ -97,9 +104,7 @@ def nuts(
             tree_depth=path.depth,
             reached_max_treedepth=~(tally.turned | tally.diverged),
         )
-        return arrive(space, state, draw.point), info
-
-    return hamiltonian_kernel(logdensity, manifolds, step, has_scales=True)
+        return next_state(space, state, draw.point), info
 
 
 class _Draw(NamedTuple):
@@ -167,11 +172,10 @@ def _explore(
         head = leap(piece.head, direction)
         energy = head.energy(space)
         error = energy - here.energy
-        sound = jnp.isfinite(error) & (error <= LARGEST_ENERGY_ERROR)
+        sound, rate = judge(error, start)
         log_weight = jnp.where(sound, -error, -jnp.inf)
         stack, turned = push(piece.stack, piece.length, lone(space, head))
-        acceptance = piece.tally.acceptance + jnp.exp(jnp.minimum(0, log_weight))
-        tally = _Tally(piece.tally.steps + 1, acceptance, turned, ~sound)
+        tally = _Tally(piece.tally.steps + 1, piece.tally.acceptance + rate, turned, ~sound)
         draw = _Draw(head._replace(u=[]), energy, log_weight)
         draw = _by_weight(chances(tally.steps), piece.draw, draw)
         return _Piece(head, stack, draw, piece.length + 1, tally)

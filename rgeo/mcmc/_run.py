@@ -4,7 +4,7 @@ import functools
 import math
 import textwrap
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +13,15 @@ from jax import Array
 
 from rgeo._leaves.paths import PyTree, by_path, is_absent, show
 from rgeo.mcmc._diagnostics import FEWEST_DRAWS, LARGEST_RHAT, rhat
-from rgeo.mcmc._record import Record
 
 _MOST_NAMED = 5
 
 
-class Run(Record):
+class Run(NamedTuple):
     """The samples after burn-in. With several chains, every array has them as its first axis.
 
     It prints as a short report, which warns of divergences, of paths that `max_depth` cut short,
-    and of chains that disagree. It unpacks as its first eight fields. Read the others by name.
+    and of chains that disagree.
 
     Attributes:
         positions: The position's tree, with an axis of samples in front of each leaf.

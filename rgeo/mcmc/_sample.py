@@ -1,7 +1,6 @@
 """Running chains."""
 
 import functools
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,15 +11,19 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._leaves.paths import PyTree
+from rgeo._leaves.patterns import Manifolds
+from rgeo._leaves.space import Space
 from rgeo._leaves.static import hide, reveal
 from rgeo._numerics.arguments import is_traced, require, require_count
+from rgeo._numerics.compiling import compiled
 from rgeo._numerics.loops import repeat, report, when
 from rgeo._numerics.sharding import split_alike
 from rgeo.mcmc._hamiltonian import ScaledState, State
 from rgeo.mcmc._kernel import Info, Kernel
-from rgeo.mcmc._langevin import LangevinState
 from rgeo.mcmc._resume import is_state, resume
+from rgeo.mcmc._rounding import complaint, is_too_coarse, spoilt
 from rgeo.mcmc._run import Run
+from rgeo.mcmc._sampler import Init, Sampler, Step, is_on_mesh, leaf_manifolds, trace_on_arrays
 from rgeo.mcmc._tuning import start_tuning, tune_step
 from rgeo.mcmc._warmup import start_warmup, warm_up
 
@@ -35,16 +38,22 @@ _STATS: dict[str, Callable[[Array, Array], Array]] = {
 
 
 class _Plan(NamedTuple):
-    step: Callable[..., Any]
-    minibatch: Callable[[Array], Any] | None
+    """The settings that a program is compiled for."""
+
     num_samples: int
     burn_in: int
     thin: int
+    num_chains: int | None
     tune: bool
     progress: int
 
-    def batch(self, key: Array) -> tuple[Any, ...]:
-        return () if self.minibatch is None else (self.minibatch(key),)
+
+class _Model(NamedTuple):
+    """What a compiled program takes as data. A user's own kernel has no `manifolds`."""
+
+    step: Callable[..., tuple[Any, Info]]
+    minibatch: Callable[[Array], Any] | None
+    manifolds: Manifolds | None
 
 
 def sample(
@@ -65,7 +74,8 @@ def sample(
 
     Each step's randomness comes from `key` and the state's count. So going on from `run.state`
     with the same key gives exactly the rest of an unbroken run. The kernel may have another density
-    than the one that made the state.
+    than the one that made the state. A later call with a density of the same form, such as a new
+    lambda over new data, reuses the compiled program.
 
     Args:
         key: A random key.
@@ -87,8 +97,9 @@ def sample(
         A `Run`. Print it for a summary, with warnings if the draws cannot be trusted.
 
     Raises:
-        ValueError: If a start is off its manifold or has no finite density, or a setting is out
-            of range or does not suit the kernel.
+        ValueError: If a start is off its manifold or has no finite density, a setting is out of
+            range or does not suit the kernel, or the log density is rounded too coarsely for `nuts`
+            or `hmc`. Under `jit`, the last gives draws that are NaN.
 
     Examples:
         >>> kernel = rgeo.mcmc.hmc(lambda x: -x @ x, {})
@@ -102,31 +113,58 @@ def sample(
     require_count(0, burn_in=burn_in, progress=int(progress))
     require("target_acceptance", target_acceptance, lambda p: (p > 0) & (p < 1), "in (0, 1)")
     every = max(1, (burn_in + num_samples * thin) // 10) if progress is True else progress
-    plan = _Plan(kernel.step, minibatch, num_samples, burn_in, thin, tune, every)
+    plan = _Plan(num_samples, burn_in, thin, num_chains, tune, every)
 
-    if is_state(position):
-        state = resume(kernel, position, plan.batch(key))
+    batch = () if minibatch is None else (minibatch(key),)
+    state = resume(kernel, position, batch) if is_state(position) else kernel.init(position, *batch)
+    model = _model(kernel, minibatch)
+    _check(plan, model, state)
+    if is_on_mesh(key, state, batch):
+        run, is_coarse = _run(plan, model, key, hide(state), target_acceptance)
     else:
-        state = kernel.init(position, *plan.batch(key))
-    _check(plan, state, num_chains)
-    state = hide(state)
-    if num_chains is not None and not jnp.ndim(state.count):
-        state = jax.tree.map(lambda leaf: lax.broadcast(jnp.asarray(leaf), (num_chains,)), state)
-    return reveal(_compiled(plan)(key, state, target_acceptance))
+        model = _traced(model, key, state, batch)
+        run, is_coarse = _compiled_run(plan, model, key, hide(state), target_acceptance)
+    if not is_traced(is_coarse) and np.any(np.asarray(is_coarse)):
+        raise ValueError(complaint(np.asarray(run.state.logdensity)[np.asarray(is_coarse)][0]))
+    return reveal(run)
 
 
-def _check(plan: _Plan, state: State | LangevinState, num_chains: int | None) -> None:
-    is_hmc, chains = isinstance(state, State), jnp.shape(state.count)
+def _model(kernel: Kernel, minibatch: Callable[[Array], Any] | None) -> _Model:
+    """A kernel that `nuts` or its kin made runs as its sampler, which reuses a state's gradient."""
+    samplers = [
+        part.sampler for part in (kernel.step, kernel.init) if isinstance(part, Init | Step)
+    ]
+    is_whole = len(samplers) == 2 and samplers[0] is samplers[1]
+    manifolds = samplers[0].manifolds if samplers else None
+    return _Model(samplers[0] if is_whole else kernel.step, minibatch, manifolds)
+
+
+def _traced(model: _Model, key: Array, state: Any, batch: tuple[Any, ...]) -> _Model:
+    """With each function traced for one chain, so that a like model reuses the program."""
+    step, minibatch, manifolds = model
+    if jnp.ndim(state.count):
+        state = reveal(jax.tree.map(lambda leaf: leaf[0], hide(state)))
+    return _Model(
+        step.traced(state.position, *batch)
+        if isinstance(step, Sampler)
+        else trace_on_arrays(step, key, state, *batch, order=0),
+        None if minibatch is None else trace_on_arrays(minibatch, key, order=0),
+        None if manifolds is None else leaf_manifolds(Space(state.position, manifolds)),
+    )
+
+
+def _check(plan: _Plan, model: _Model, state: Any) -> None:
+    is_hmc, chains, num_chains = isinstance(state, State), jnp.shape(state.count), plan.num_chains
     if plan.tune and not (is_hmc and plan.burn_in):
         raise ValueError(
             "tune=True needs the nuts or hmc kernel, and burn_in steps to tune in, such as 500."
         )
-    if plan.tune and isinstance(state, ScaledState) and not hasattr(plan.step, "manifolds"):
+    if plan.tune and isinstance(state, ScaledState) and model.manifolds is None:
         raise ValueError(
-            "tune=True learns scales from the step that nuts or hmc made, but this kernel has "
-            "another. If it wraps that one, decorate it with functools.wraps(kernel.step)."
+            "tune=True learns scales on the manifolds of nuts or hmc, but this kernel has neither "
+            "their init nor their step. Keep one of the two, as in kernel._replace(step=wrapped)."
         )
-    if is_hmc and plan.minibatch is not None:
+    if is_hmc and model.minibatch is not None:
         raise ValueError(
             "nuts and hmc need the whole density to be exact. Use sgld or sghmc for batches."
         )
@@ -142,44 +180,44 @@ def _check(plan: _Plan, state: State | LangevinState, num_chains: int | None) ->
         )
 
 
-# By the kernel's step, the minibatch and the rest of the plan. The functions may close over tracers
-# or large arrays, so they are held weakly.
-_COMPILED: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-
-
-def _compiled(plan: _Plan) -> Callable[..., Run]:
-    if not all(type(f).__weakrefoffset__ for f in plan[:2] if f is not None):
-        return jax.jit(functools.partial(_run, plan))
-    by_batch = _COMPILED.setdefault(plan.step, weakref.WeakKeyDictionary())
-    known = by_batch.setdefault(plan.minibatch or plan.step, {})
-    minibatch = None if plan.minibatch is None else weakref.proxy(plan.minibatch)
-    weak = plan._replace(step=weakref.proxy(plan.step), minibatch=minibatch)
-    return known.setdefault(plan[2:], jax.jit(functools.partial(_run, weak)))
-
-
-def _run(plan: _Plan, key: Array, state: Any, target: ArrayLike) -> Run:
-    chain = functools.partial(_chain, plan, target)
-    if not state.count.ndim:
+def _run(
+    plan: _Plan, model: _Model, key: Array, state: Any, target: ArrayLike
+) -> tuple[Run, Array]:
+    if plan.num_chains is not None and not jnp.ndim(state.count):
+        chains = (plan.num_chains,)
+        state = jax.tree.map(lambda leaf: lax.broadcast(jnp.asarray(leaf), chains), state)
+    chain = functools.partial(_chain, plan, model, target)
+    if not jnp.ndim(state.count):
         return chain(key, state)
     keys = jax.random.split(key, len(state.count))
     return jax.vmap(chain)(*split_alike((keys, state), state.logdensity))
 
 
-def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
-    """One loop for burn-in and sampling, so that the step is compiled once."""
+_compiled_run = compiled(_run, static_argnums=(0,))
+
+
+def _chain(
+    plan: _Plan, model: _Model, target: ArrayLike, key: Array, state: Any
+) -> tuple[Run, Array]:
+    """One chain's run, and whether rounding has spoilt it.
+
+    Burn-in and sampling are one loop, so that the step is compiled once.
+    """
     total = plan.burn_in + plan.num_samples * plan.thin
 
+    @jax.jit  # It is asked for its shapes too, and is traced only once.
     def step(state: Any) -> tuple[Any, Info]:
-        step_key = batch_key = jax.random.fold_in(key, state.count)
-        if plan.minibatch is not None:
-            step_key, batch_key = jax.random.split(step_key)
-        return hide(plan.step(step_key, reveal(state), *plan.batch(batch_key)))
+        step_key = jax.random.fold_in(key, state.count)
+        if model.minibatch is None:
+            return hide(model.step(step_key, reveal(state)))
+        step_key, batch_key = jax.random.split(step_key)
+        return hide(model.step(step_key, reveal(state), model.minibatch(batch_key)))
 
     def advance(i: Array, carry: tuple[Run, Any]) -> tuple[Run, Any]:
         run, tuning = carry
         state, info = step(run.state)
         if plan.tune:
-            tuning, state = _tune(plan, target, key, tuning, state, info, i + 1)
+            tuning, state = _tune(plan, model, target, key, tuning, state, info, i + 1)
         if plan.progress:
             due = ((i + 1) % plan.progress == 0) | (i + 1 == total)
             report(due, f"step {{step}} of {total}", step=i + 1)
@@ -218,18 +256,26 @@ def _chain(plan: _Plan, target: ArrayLike, key: Array, state: Any) -> Run:
         name: blank(like) for name in _STATS if (like := getattr(info, name, None)) is not None
     }
     run = Run(positions, zeros, zeros, zeros > 0, count, count, value, state, stats=stats)
-    run = repeat(total, advance, (run, _start_tuning(plan, state) if plan.tune else None))[0]
-    return run._replace(grad_evals=run.stats["n_steps"].sum()) if "n_steps" in stats else run
+    tuning = _start_tuning(model, state) if plan.tune else None
+    run = repeat(total, advance, (run, tuning))[0]
+    if "n_steps" in stats:
+        run = run._replace(grad_evals=run.stats["n_steps"].sum())
+    if model.manifolds is None or not isinstance(state, State):
+        return run, jnp.array(False)
+    is_coarse = is_too_coarse(run, model.manifolds, plan.num_samples * plan.thin)
+    return spoilt(run, is_coarse), is_coarse
 
 
-def _start_tuning(plan: _Plan, state: State) -> Any:
-    if isinstance(state, ScaledState):
-        return start_warmup(reveal(state), vars(plan.step)["manifolds"])
-    return start_tuning(state)
+def _start_tuning(model: _Model, state: State) -> Any:
+    if not isinstance(state, ScaledState):
+        return start_tuning(state)
+    assert model.manifolds is not None
+    return start_warmup(reveal(state), model.manifolds)
 
 
 def _tune(
     plan: _Plan,
+    model: _Model,
     target: ArrayLike,
     key: Array,
     tuning: Any,
@@ -242,7 +288,8 @@ def _tune(
 
     def learn(carry: tuple[Any, ScaledState]) -> tuple[Any, ScaledState]:
         noise_key = jax.random.fold_in(key, -done)  # No step has this one.
-        (warmup, now), manifolds = reveal(carry), vars(plan.step)["manifolds"]
+        (warmup, now), manifolds = reveal(carry), model.manifolds
+        assert manifolds is not None
         return hide(warm_up(warmup, noise_key, manifolds, now, info, done, plan.burn_in, target))
 
     return when(done <= plan.burn_in, learn, (tuning, state))

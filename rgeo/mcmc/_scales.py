@@ -25,6 +25,8 @@ _GEOMETRY = ("inner", "project_tangent", "exp", "geodesic_flow")
 # Bounds on a scale, as multiples of the whole width and of the width with all else held still.
 _MOST_OF_WHOLE_EARLY, _MOST_OF_WHOLE, _LEAST_OF_WHOLE = 10.0, 2.0, 0.85
 _MOST_OF_HELD = 2.0
+# For a factor whose moves were all lost in rounding, while others moved.
+_GROWTH_IF_STILL = 100.0
 # A shorter window may still be on its way to the bulk of the target, and shows no whole width.
 SETTLED_COUNT = 40
 
@@ -66,25 +68,28 @@ class Evidence(NamedTuple):
         spread: Of the position.
         force: Of the gradient.
         dimension: The squared length of standard normal noise.
+        count: How many pairs there are.
     """
 
     spread: Arrays
     force: Arrays
     dimension: Arrays
+    count: Array  # type: ignore[assignment]
 
 
 def no_evidence(scales: Arrays) -> Evidence:
-    return Evidence(*[list(map(jnp.zeros_like, scales))] * 3)
+    zeros = list(map(jnp.zeros_like, scales))
+    return Evidence(zeros, zeros, zeros, jnp.zeros((), jnp.int32))
 
 
-class Sighting(NamedTuple):
+class Visit(NamedTuple):
     """A draw, and the log density's gradient there."""
 
     x: Arrays
     grad: Arrays
 
 
-def observe(space: Space, before: Sighting, after: Sighting, noise: Arrays) -> Evidence:
+def observe(space: Space, before: Visit, after: Visit, noise: Arrays) -> Evidence:
     """The evidence of two draws, given standard normal noise at the second."""
     (x, pull), (y, next_pull) = before, after
     chord = add(y, -1, x)
@@ -95,6 +100,7 @@ def observe(space: Space, before: Sighting, after: Sighting, noise: Arrays) -> E
         [_squared_length(a, b) / 2 for a, b in zip(*ends, strict=True)],
         [square / 2 for square in _squares(space, y, change)],
         _squares(space, y, noise),
+        jnp.ones((), jnp.int32),
     )
 
 
@@ -104,8 +110,8 @@ def _squared_length(a: Array, b: Array) -> Array:
     return least * jnp.where((least > 0) & (half_log > 0), half_log / jnp.expm1(-half_log), 1) ** 2
 
 
-def estimate(evidence: Evidence, count: Array, scales: Arrays) -> Arrays:
-    """New scales from the sums over `count` pairs. A factor that never moved keeps its own.
+def estimate(evidence: Evidence, scales: Arrays, is_climbing: Array) -> Arrays:
+    """New scales, or the old ones if the chain never moved.
 
     The draws give a factor's whole width, and the gradients its width with all others held still.
     The scale is the geometric mean of the two, which for independent normal factors is right after
@@ -115,19 +121,28 @@ def estimate(evidence: Evidence, count: Array, scales: Arrays) -> Arrays:
     A coordinate that is tied to another is far wider than its gradient shows. At that mean it would
     be left behind, since paths end when most coordinates have turned, so it gets nearly its whole
     width. A curved point does not: its width may be along a symmetry that is not worth crossing.
+
+    While the chain climbs from the tail, neither width means anything. Their mean still does: it is
+    the reciprocal root of the curvature along the way.
     """
-    is_settled = count >= SETTLED_COUNT
+    is_settled = evidence.count >= SETTLED_COUNT
+    has_moved = jnp.stack([jnp.any(part > 0) for part in evidence.spread]).any()
 
     def one(spread: Array, force: Array, noise: Array, old: Array) -> Array:
-        n = count.astype(old.dtype)
+        n = evidence.count.astype(old.dtype)
         dimension = jnp.maximum(1, jnp.round(noise / n))
         whole, held = jnp.sqrt(spread / (n * dimension)), jnp.sqrt(n * dimension / force)
         most = jnp.where(is_settled, _MOST_OF_WHOLE * whole, _MOST_OF_WHOLE_EARLY * whole)
-        new = jnp.minimum(jnp.sqrt(whole) * jnp.sqrt(held), jnp.minimum(most, _MOST_OF_HELD * held))
+        most = jnp.where(
+            is_climbing, jnp.maximum(most, old), jnp.minimum(most, _MOST_OF_HELD * held)
+        )
+        new = jnp.minimum(jnp.sqrt(whole) * jnp.sqrt(held), most)
         new = jnp.maximum(new, jnp.where(is_settled & (dimension == 1), _LEAST_OF_WHOLE * whole, 0))
+        is_left_behind = (spread == 0) & (noise > 0) & has_moved
+        new = jnp.where(is_left_behind, _GROWTH_IF_STILL * old, new)
         return jnp.where(jnp.isfinite(new) & (new > 0), new, old)
 
-    return list(map(one, *evidence, scales))
+    return list(map(one, evidence.spread, evidence.force, evidence.dimension, scales))
 
 
 def _moved(manifold: Manifold, x: Array, y: Array, u: Array) -> Array:

@@ -1,5 +1,11 @@
-"""Learning scales in widening windows, along with the step size."""
+"""Learning scales in widening windows, along with the step size.
 
+A chain that starts far in the tail first climbs, by leaps in the log density, and what it sees on
+the way says little of the bulk. So a leap discards the evidence before it. Until the climb is over,
+windows stay at their shortest, and the scales change only where the climb is slow.
+"""
+
+import math
 from typing import NamedTuple
 
 import jax
@@ -9,13 +15,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._leaves.patterns import Manifolds
-from rgeo._leaves.space import Space, select
+from rgeo._leaves.space import Arrays, Space, select
 from rgeo.mcmc._hamiltonian import ScaledState
 from rgeo.mcmc._kernel import Info, draw_velocity
 from rgeo.mcmc._scales import (
     SETTLED_COUNT,
     Evidence,
-    Sighting,
+    Visit,
     estimate,
     no_evidence,
     observe,
@@ -31,18 +37,34 @@ _CALM_GAIN = 5
 # A slow coordinate moves only part of its width in a step, and would get a scale that keeps it
 # slow. So once a window has settled, this many draws in a row are compared with the same one.
 _LONGEST_LAG = 8
+# A rise of the log density in one step that chance cannot explain, even in few dimensions.
+_LEAST_LEAP = 20
 
 
 class Warmup(NamedTuple):
-    """What the present window has gathered. It opened after step number `opened`.
+    """The present window.
 
-    `anchor` is the draw that the next is compared with.
+    Attributes:
+        tuning: The step size's dual averaging, which starts anew in each window.
+        evidence: What the draws have shown of the scales.
+        opened: The number of the step after which it opened.
+        anchor: The draw that the next is compared with.
+        level: The last draw's log density.
+        is_climbing: Whether the last step that moved was a leap.
+        has_climbed: Whether any step in the window was.
+        is_bold: Whether the step size may still be wrong by orders of magnitude.
+        slope: The gradient's length when it opened, or infinity if no climb was under way.
     """
 
     tuning: Tuning
     evidence: Evidence
     opened: Array
-    anchor: Sighting
+    anchor: Visit
+    level: Array
+    is_climbing: Array
+    has_climbed: Array
+    is_bold: Array
+    slope: Array
 
 
 def window_ends(total: int) -> list[int]:
@@ -57,12 +79,21 @@ def window_ends(total: int) -> list[int]:
 
 def start_warmup(state: ScaledState, manifolds: Manifolds) -> Warmup:
     space = Space(state.position, manifolds)
-    evidence = no_evidence(read_scales(space, state.scales))
-    return Warmup(start_tuning(state), evidence, jnp.zeros((), jnp.int32), _sighting(space, state))
+    return _open(
+        start_tuning(state), space, state, jnp.zeros((), jnp.int32), jnp.array(True), jnp.inf
+    )
 
 
-def _sighting(space: Space, state: ScaledState) -> Sighting:
-    return Sighting(space.start, space.arrays(state.logdensity_grad))
+def _open(
+    tuning: Tuning, space: Space, state: ScaledState, done: Array, is_bold: Array, slope: ArrayLike
+) -> Warmup:
+    evidence, no = no_evidence(read_scales(space, state.scales)), jnp.array(False)
+    here, slope = _visit(space, state), jnp.asarray(slope, space.dtype)
+    return Warmup(tuning, evidence, done, here, state.logdensity, no, no, is_bold, slope)
+
+
+def _visit(space: Space, state: ScaledState) -> Visit:
+    return Visit(space.start, space.arrays(state.logdensity_grad))
 
 
 def warm_up(
@@ -77,24 +108,56 @@ def warm_up(
 ) -> tuple[Warmup, ScaledState]:
     """Learns from the step that led to `state`, number `done` of `total`."""
     space, count = Space(state.position, manifolds), done - warmup.opened
-    # Once there are scales, they are the unit of the step.
-    at_first = BOLD_GAIN, largest_entry(space.start, space.dtype)
-    gain, size = select(warmup.opened == 0, at_first, (_CALM_GAIN, 1))
+    scales = read_scales(space, state.scales)
+    # Scales that can be trusted are the unit of the step.
+    widest = jnp.maximum(1, largest_entry(space.start, space.dtype) / space.largest(scales))
+    gain, size = select(warmup.is_bold, (BOLD_GAIN, widest), (_CALM_GAIN, 1))
     gain = gain.astype(space.dtype)
     tuning, log_step = dual_average(warmup.tuning, state, info, count, target, gain, size)
-    here = _sighting(space, state)
-    seen = observe(space, warmup.anchor, here, draw_velocity(key, space, space.start))
-    anchor = select((count < SETTLED_COUNT) | (count % _LONGEST_LAG == 0), here, warmup.anchor)
-    evidence = jax.tree.map(jnp.add, warmup.evidence, seen)
-    scales = read_scales(space, state.scales)
-    log_step = jnp.where(done < total, log_step, tuning.average)
-    within = Warmup(tuning, evidence, warmup.opened, anchor), log_step, scales
+    warmup = _gather(warmup._replace(tuning=tuning), key, space, state, info.is_accepted, count)
 
-    # The factor whose scale was most too large set the old step, and keeps the step it had.
-    learnt = estimate(evidence, count, scales)
-    centre = tuning.average + jnp.log(space.largest(list(map(jnp.divide, scales, learnt))))
-    fresh = Warmup(Tuning(centre, jnp.zeros_like(centre), centre), no_evidence(scales), done, here)
-
-    closes = jnp.any(done == np.array(window_ends(total), np.int32))
-    warmup, log_step, scales = select(closes, (fresh, centre, learnt), within)
+    ends = window_ends(total)
+    is_short = (warmup.has_climbed | warmup.is_bold) & (
+        done + _FIRST_WINDOW <= max(ends, default=0)
+    )
+    closes = jnp.any(done == np.array(ends, np.int32)) | (is_short & (count % _FIRST_WINDOW == 0))
+    within = warmup, jnp.where(done < total, log_step, tuning.average), scales
+    warmup, log_step, scales = select(closes, _close(warmup, space, state, done, log_step), within)
     return warmup, state._replace(step_scale=jnp.exp(log_step), scales=space.mirror(scales))
+
+
+def _gather(
+    warmup: Warmup, key: Array, space: Space, state: ScaledState, has_moved: Array, count: Array
+) -> Warmup:
+    """Adds the draw to the window's evidence."""
+    # In the bulk of a target in d dimensions, the log density changes by about √d.
+    usual = math.sqrt(sum(x.size for x in space.start))
+    leaps, here = state.logdensity - warmup.level > _LEAST_LEAP + 4 * usual, _visit(space, state)
+    seen = observe(space, warmup.anchor, here, draw_velocity(key, space, space.start))
+    starts_anew = leaps | (warmup.is_climbing & has_moved)
+    evidence = select(starts_anew, seen, jax.tree.map(jnp.add, warmup.evidence, seen))
+    renews_anchor = (evidence.count < SETTLED_COUNT) | (count % _LONGEST_LAG == 0)
+    return warmup._replace(
+        evidence=evidence,
+        anchor=select(renews_anchor, here, warmup.anchor),
+        level=state.logdensity,
+        is_climbing=jnp.where(has_moved, leaps, warmup.is_climbing),
+        has_climbed=warmup.has_climbed | leaps,
+    )
+
+
+def _close(
+    warmup: Warmup, space: Space, state: ScaledState, done: Array, log_step: Array
+) -> tuple[Warmup, Array, Arrays]:
+    """The next window, the logarithm of its first step's scale, and its scales."""
+    old, climbed = read_scales(space, state.scales), warmup.has_climbed
+    slope = jnp.where(climbed, space.norm(*_visit(space, state)), jnp.inf)
+    is_quick = slope < warmup.slope / 2
+    scales = select(is_quick, old, estimate(warmup.evidence, old, warmup.is_climbing))
+    # Steps lengthen as the slope eases, and their average lags behind.
+    centre = jnp.maximum(warmup.tuning.average, jnp.where(climbed, log_step, -jnp.inf))
+    # The factor whose scale was most too large set the old step, and keeps the step it had.
+    centre += jnp.log(space.largest(list(map(jnp.divide, old, scales))))
+    is_bold = climbed | (space.largest(warmup.evidence.spread) == 0)
+    tuning = Tuning(centre, jnp.zeros_like(centre), centre)
+    return _open(tuning, space, state, done, is_bold, slope), centre, scales

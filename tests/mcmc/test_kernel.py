@@ -8,6 +8,7 @@ import pytest
 from blackjax.util import run_inference_algorithm
 
 from rgeo.mcmc import hmc, nuts, sample, sghmc, sgld
+from tests.cases import same_bits
 
 KEY, START = jax.random.key(0), np.float32([3, -3])
 EVERY_KERNEL = pytest.mark.parametrize("make", [nuts, hmc, sgld, sghmc])
@@ -31,3 +32,11 @@ def test_the_densitys_products_have_full_precision_unless_the_user_says_otherwis
     precise = re.findall(r"precision=\(Precision.HIGHEST", program)
     assert "dot_general" in program
     assert len(precise) == (0 if asked else program.count("dot_general"))
+
+
+@pytest.mark.parametrize("make", [pytest.param(nuts, marks=pytest.mark.exhaustive), hmc])
+def test_a_step_samples_its_own_density_whichever_made_the_state(make):
+    kernel = make(lambda x, height=0: height - x @ x / 2, {}, 0.3)
+    own, other = kernel.init(START), make(lambda x: 100 + x.sum(), {}).init(START)
+    found, expected = kernel.step(KEY, other), kernel.step(KEY, own)
+    assert found[1].is_accepted and same_bits(found, expected)

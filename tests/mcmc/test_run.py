@@ -3,9 +3,14 @@ import pickle
 import jax
 import numpy as np
 import pytest
+from flax import serialization
 
-from rgeo.mcmc import Info, Run
+import rgeo
+from rgeo.mcmc import Info, Run, hmc, sample
 from rgeo.mcmc._diagnostics import rhat
+from tests.cases import same_bits
+from tests.frozen.cases import FOLDER
+from tests.targets import vmf
 
 DRAWS, NONE = np.random.default_rng(0).normal(size=(4, 500, 3)), np.zeros((4, 500), bool)
 STATS = {"energy": DRAWS[..., 1], "tree_depth": 3 + NONE, "reached_max_treedepth": NONE}
@@ -40,12 +45,26 @@ def test_a_run_without_the_later_fields_or_without_draws_prints():
     assert "log_probs=(4, 500)" in str(jax.tree.map(np.shape, GOOD))
 
 
-def test_records_unpack_as_they_always_have_and_keep_their_later_fields():
-    info = jax.jit(lambda info: info._replace(step_size=5))(Info(1, 2, 3, 4, energy=6))
-    rate, accepted, divergent, size = info
-    assert (rate, accepted, divergent, size, info[-1], info.energy) == (1, 2, 3, 5, 5, 6)
-    assert pickle.loads(pickle.dumps(info)).energy == 6
-    assert len(GOOD) == len(Run._fields) == 8 and Run._make(GOOD).stats is None
+def test_flax_and_pickle_keep_every_field():
+    for record in (GOOD, Info(1, 2, 3, 4, energy=6)):
+        assert same_bits(serialization.from_bytes(record, serialization.to_bytes(record)), record)
+        assert same_bits(pickle.loads(pickle.dumps(record)), record)
+
+
+@pytest.mark.parametrize("fields", [8, 10])
+def test_a_run_that_a_release_stored_opens_and_goes_on(fields):
+    saved = pickle.loads((FOLDER / f"run-of-{fields}-fields.pickle").read_bytes())
+    run, info = saved["run"], saved["info"]
+    assert "3 samples" in str(run) and info.step_size == np.float32(0.7)
+    assert (run.grad_evals, info.n_steps) == ((9, 3) if fields == 10 else (None, None))
+    rest = sample(jax.random.key(0), hmc(vmf, rgeo.Sphere(), 0.7, 3), run.state, 3)
+    np.testing.assert_allclose(rest.positions, saved["next"], atol=1e-5)
+
+    # Flax's files hold eight fields. This is the changelog's way to open them.
+    missing = {"grad_evals": None, "stats": None}
+    stored = missing | serialization.msgpack_restore(saved["flax"])
+    opened = serialization.from_state_dict(rest._replace(**missing), stored)
+    assert same_bits(opened, run._replace(**missing))
 
 
 def test_rhat_equals_arvizs_and_the_statistics_have_its_names():

@@ -1,4 +1,6 @@
+import gc
 import pickle
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -6,8 +8,8 @@ import numpy as np
 import pytest
 
 import rgeo
-from rgeo.mcmc import hmc, sample, sghmc, sgld
-from tests.cases import same_bits
+from rgeo.mcmc import hmc, nuts, sample, sghmc, sgld
+from tests.cases import each, same_bits
 from tests.targets import vmf
 
 KEY, SPHERE, POLE = jax.random.key(0), rgeo.Sphere(), np.array([1.0, 0, 0])
@@ -62,6 +64,60 @@ def test_chains_from_their_own_starts_load_into_arviz_and_show_progress(capsys):
     assert arviz.rhat(data)["net.w"].max() < 1.05
     assert capsys.readouterr().err.splitlines()[-2:] == ["step 200 of 400", "step 400 of 400"]
     assert sample(KEY, KERNEL, POLE, 50).to_arviz().posterior["x"].shape == (1, 50, 3)
+
+
+@each("make", {"nuts": nuts, "hmc": hmc}, ["hmc"])
+def test_a_log_density_that_rounding_makes_coarse_is_refused_and_is_nan_under_jit(make):
+    def draws(constant, restored=0.0, slope=0.5):
+        constant, restored, slope = np.float32([[constant], [restored], [slope]])
+        kernel = make(lambda x: jnp.sum((constant - slope * x**2) - restored), {}, 0.15)
+        return sample(KEY, kernel, np.zeros(1), 2000).positions
+
+    for constants in ((-1e8, 0), (1e8, 1e8)):
+        with pytest.raises(ValueError, match=r"rounding in float32.*constant terms"):
+            draws(*constants)
+    assert np.isnan(jax.jit(lambda: draws(-1e8))()).all()
+    np.testing.assert_allclose(draws(-1e6).std(), 1, atol=0.1)
+    assert np.isfinite(draws(-1e8, slope=0)).all()
+
+
+# Each makes a kernel and options from the centre of a narrow target.
+MODELS = {
+    "hmc": lambda c: (hmc(lambda x: -50 * jnp.sum((x - c) ** 2), {}, 0.015), {}),
+    "a schedule and batches": lambda c: (
+        sgld(lambda x, b: -50 * jnp.sum((x - b) ** 2), {}, lambda n: 1e-3 * jnp.max(c)),
+        {"minibatch": lambda key: c + jax.random.normal(key, (2,)) / 100},
+    ),
+    "a wrapped step": lambda c: (
+        (k := MODELS["hmc"](c)[0])._replace(step=lambda *args: k.step(*args)),
+        {},
+    ),
+}
+
+
+@each("model", MODELS)
+def test_a_new_density_of_new_data_compiles_nothing_and_is_not_kept_alive(model, caplog):
+    def mean(centre):
+        kernel, options = model(centre)
+        return np.asarray(sample(KEY, kernel, np.zeros(2), 300, 100, **options).positions).mean(0)
+
+    data = np.float32([1, 2])
+    np.testing.assert_allclose(mean(data), [1, 2], atol=0.05)
+    kept, data = weakref.ref(data), np.float32([3, -1])
+    with jax.log_compiles():
+        np.testing.assert_allclose(mean(data), [3, -1], atol=0.05)
+    assert not [record for record in caplog.records if "Compiling" in record.message]
+    gc.collect()
+    assert kept() is None
+
+
+def test_a_kernel_sees_data_that_have_changed_since_its_last_run():
+    data = np.float32([1, 2])
+    kernel = MODELS["hmc"](data)[0]
+    for centre in ([1, 2], [3, -1]):
+        data[:] = centre
+        found = sample(KEY, kernel, np.zeros(2), 300, 100).positions
+        np.testing.assert_allclose(found.mean(0), centre, atol=0.05)
 
 
 def test_a_bad_start_among_several_is_named():

@@ -10,7 +10,7 @@ import rgeo
 from rgeo.mcmc import Kernel, hmc, nuts, sample
 from rgeo.mcmc._warmup import window_ends
 from tests.cases import each, same_bits
-from tests.targets import assert_mean, long_run, vmf, vmf_mean
+from tests.targets import assert_mean, long_run, optimized, vmf, vmf_mean
 
 KEY, SPHERE = jax.random.key(0), rgeo.Sphere()
 KERNELS = {"nuts": nuts, "hmc": functools.partial(hmc, num_steps=4, jitter=0.5, learn_scales=True)}
@@ -50,6 +50,45 @@ def test_a_tuned_run_resumes_bit_for_bit(make):
     assert same_bits((rest.positions, rest.stats, rest.state), (*later, whole.state))
 
 
+def test_a_wrapped_step_is_tuned():
+    kernel = hmc(lambda x: -(x**2) * 50, {}, learn_scales=True)
+    wrapped = kernel._replace(step=lambda *args: kernel.step(*args))
+    np.testing.assert_allclose(sample(KEY, wrapped, 0.0, 1, 40, tune=True).state.scales, 0.1, 0.01)
+
+
+# The weight of an exponential wall in place of a normal's slopes, centres, widths and starts.
+FAR_STARTS = {
+    "narrow": (0, [0, 0], [1e-6, 1e-6], [1, 1]),
+    "narrower": (0, [0, 0], [1e-15, 1e-15], [1, 1]),
+    "narrow and off 0": (0, [1, 1], [1e-5, 1e-5], [0, 0]),
+    "far": (0, [0, 0], [1, 1], [1e6, 1e6]),
+    "unlike widths": (0, [0, 0], [1e-6, 1e3], [1, 1e5]),
+    "a log density that is rounded on the way": (0, [1e3, 1], [0.1, 1e-4], [0, 0]),
+    "an entry too large for the first steps to move": (0, [0, 1e9], [1, 1e6], [0, 1.01e9]),
+    "high on a wall": (1, [0, 0], [1, 1], [80, 20]),
+    "a wall and a long slope": (1, [0, 0], [1, 1], [40, -300]),
+}
+
+
+def test_warm_up_arrives_from_far_and_steep_starts():
+    @optimized
+    def draws(key, wall, centres, widths, start):
+        def logdensity(x):
+            z = (x - centres) / widths
+            return jnp.sum(wall * z - jnp.exp(wall * z) - ((1 - wall) * z) ** 2 / 2)
+
+        run = sample(key, nuts(logdensity, {}), start, 200, 300, tune=True)
+        return (run.positions - centres[None]) / widths[None]
+
+    for name, case in FAR_STARTS.items():
+        for key in jax.random.split(KEY, 4):
+            z = np.asarray(draws(key, *map(np.float32, case)))
+            # The logarithm of an exponential variable, or a normal one.
+            mean, deviation = (-np.euler_gamma, np.pi / 6**0.5) if case[0] else (0, 1)
+            np.testing.assert_allclose(z.mean(0), mean, atol=0.8, err_msg=name)
+            np.testing.assert_allclose(z.std(0), deviation, rtol=0.5, err_msg=name)
+
+
 def test_windows_widen_and_leave_the_end_to_the_step_size():
     for total in (20, 57, 150, 1000, 10_000):
         ends = window_ends(total)
@@ -61,8 +100,8 @@ def test_windows_widen_and_leave_the_end_to_the_step_size():
 def test_slips_are_named():
     init, step = nuts(vmf, SPHERE)
     state = init(np.eye(3)[0])
-    with pytest.raises(ValueError, match=r"functools\.wraps"):
-        sample(KEY, Kernel(init, lambda *args: step(*args)), state, 1, 50, tune=True)
+    with pytest.raises(ValueError, match=r"kernel\._replace\(step="):
+        sample(KEY, Kernel(lambda x: init(x), lambda *args: step(*args)), state, 1, 50, tune=True)
     with pytest.raises(ValueError, match="scales"):
         step(KEY, state._replace(scales=np.ones(3)))
 

@@ -1,0 +1,56 @@
+"""Finding out a log density that is rounded so coarsely that a Metropolis test sees only steps."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rgeo._leaves.patterns import Manifolds
+from rgeo._leaves.space import Space, add
+from rgeo._leaves.static import reveal
+from rgeo.mcmc._run import Run
+
+# Among fewer samples, all the log densities may be round numbers by chance.
+_FEWEST = 20
+
+
+def is_too_coarse(run: Run, manifolds: Manifolds, steps: int) -> Array:
+    """Whether one chain moved in these steps, while its log density kept to a coarse grid.
+
+    In d dimensions a log density varies by about √(d / 2). A grid that is finer than half of that,
+    or than 1, shifts the moments by a percent or so at most.
+    """
+    if len(run.log_probs) < _FEWEST:
+        return jnp.array(False)
+    first, state = reveal((jax.tree.map(lambda x: x[0], run.positions), run.state))
+    space = Space(state.position, manifolds)
+    variation = math.sqrt(max(1, sum(x.size for x in space.start)) / 2)
+    grid = 2 ** max(0, math.ceil(math.log2(variation / 2)))
+    is_on_grid = jnp.all(run.log_probs % grid == 0)
+    # A flat density is on any grid, and so is that of a chain still on its way in from the tail.
+    chord = space.each("project_tangent", space.start, add(space.arrays(first), -1, space.start))
+    is_sloped = jnp.abs(space.inner(space.start, space.arrays(state.logdensity_grad), chord)) > 1e-4
+    has_arrived = jnp.ptp(run.log_probs) < 64 * variation
+    return is_on_grid & is_sloped & has_arrived & (steps - run.n_rejected >= _FEWEST)
+
+
+def spoilt(run: Run, is_spoilt: Array) -> Run:
+    """The run of one chain, with NaN for its draws if they cannot be trusted."""
+
+    def spoil(x: Array) -> Array:
+        return jnp.where(is_spoilt, jnp.nan, x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
+
+    return run._replace(
+        positions=jax.tree.map(spoil, run.positions), log_probs=spoil(run.log_probs)
+    )
+
+
+def complaint(value: np.floating) -> str:
+    return (
+        f"The log density is about {float(value):.3g}, and rounding in {value.dtype} leaves it "
+        "steps of 1 or more, so the draws would come from another distribution. Leave out its "
+        "constant terms, or take them out of each term before summing, or turn on jax_enable_x64. "
+        "If the chain is still far from the bulk of the target, start nearer or lengthen burn_in."
+    )
