@@ -41,7 +41,7 @@ def manifolds(params: Any) -> dict[str, rgeo.Manifold]:
 def main(steps: int = 1000) -> digits.Scores:
     train, held_out = digits.load()
     params = jax.jit(network.init)(jax.random.key(0), train.images[:1])
-    adam = rgeo.adam(optax.cosine_decay_schedule(0.01, steps), manifolds(params))
+    adam = rgeo.lift(optax.adam(optax.cosine_decay_schedule(0.01, steps)), manifolds(params))
     tx = rgeo.learned_curvature(adam, manifolds)
 
     def loss(params: Any, batch: digits.Batch) -> jax.Array:

@@ -31,8 +31,7 @@ def step(state: TrainState, batch: digits.Batch) -> TrainState:
 def main(steps: int = 1500) -> digits.Scores:
     (train, held_out), model = digits.load(), Reader()
     params = jax.jit(model.init)(jax.random.key(0), train.images[:1])["params"]
-    # TrainState adds updates to the parameters, so it gets the additive form.
-    tx = rgeo.as_additive(rgeo.adam(optax.cosine_decay_schedule(0.03, steps), MANIFOLDS), MANIFOLDS)
+    tx = rgeo.lift(optax.adam(optax.cosine_decay_schedule(0.003, steps)), MANIFOLDS)
     state = TrainState.create(apply_fn=model.apply, params=params, tx=tx)
     for batch in digits.batches(train, steps):
         state = step(state, batch)

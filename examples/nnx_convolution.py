@@ -32,7 +32,7 @@ def step(model: Network, optimizer: nnx.Optimizer, batch: digits.Batch) -> None:
 def main(steps: int = 600) -> digits.Scores:
     (train, held_out), model = digits.load(), Network(nnx.Rngs(0))
     _, manifolds = rgeo.split(nnx.state(model, nnx.Param))  # Reads the metadata.
-    tx = rgeo.as_additive(rgeo.adam(optax.cosine_decay_schedule(0.03, steps), manifolds), manifolds)
+    tx = rgeo.lift(optax.adam(optax.cosine_decay_schedule(0.01, steps)), manifolds)
     optimizer = nnx.Optimizer(model, tx, wrt=nnx.Param)
     for batch in digits.batches(train, steps):
         step(model, optimizer, batch)

@@ -9,7 +9,7 @@ import digits
 import rgeo
 
 MANIFOLDS = {"frame": rgeo.Stiefel()}
-RATES, SEEDS = np.array([0.03, 0.1, 0.3], np.float32), 4
+RATES, SEEDS = np.array([0.003, 0.01, 0.03], np.float32), 4
 
 
 def predict(params: dict[str, jax.Array], batch: digits.Batch) -> jax.Array:
@@ -19,7 +19,7 @@ def predict(params: dict[str, jax.Array], batch: digits.Batch) -> jax.Array:
 def train(rate: jax.Array, key: jax.Array, batches: digits.Batch) -> dict[str, jax.Array]:
     tx = optax.chain(
         optax.clip_by_global_norm(10.0),
-        rgeo.adam(rate, MANIFOLDS),
+        rgeo.lift(optax.adam(rate), MANIFOLDS),
         optax.scale_by_schedule(optax.cosine_decay_schedule(1.0, len(batches.labels))),
     )
     tx = optax.apply_if_finite(tx, max_consecutive_errors=5)

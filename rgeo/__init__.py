@@ -5,19 +5,33 @@ from sys import modules as _modules
 from rgeo import distributions, initializers, linalg, mcmc, solvers, sparse, testing
 from rgeo._leaves.membership import check, project, residual
 from rgeo._leaves.parameter import ManifoldParameter, split
-from rgeo._optimizers.classic import (
-    adadelta,
-    adagrad,
-    adam,
-    adamax,
-    adamw,
-    decayed_adagrad,
-    nadam,
-    rmsprop,
-    sgd,
+from rgeo._optim.adadelta import ScaleByAdadeltaState, adadelta, scale_by_adadelta
+from rgeo._optim.adagrad import ScaleByRssState, adagrad, scale_by_rss
+from rgeo._optim.adam import ScaleByAdamState, adam, adamw, nadam, scale_by_adam
+from rgeo._optim.adamax import ScaleByAdamaxState, adamax, scale_by_adamax
+from rgeo._optim.apply import apply_updates, as_additive
+from rgeo._optim.averaging import (
+    ExponentialAverageState,
+    WindowAverageState,
+    averaged_params,
+    exponential_average,
+    window_average,
 )
-from rgeo._optimizers.dog import dog
-from rgeo._optimizers.orthonormal import landing, muon
+from rgeo._optim.clipping import clip_by_global_norm, clip_by_norm
+from rgeo._optim.curvature import learned_curvature
+from rgeo._optim.decay import GeodesicDecayState, geodesic_decay, l2_regularization
+from rgeo._optim.dog import ScaleByDogState, dog, scale_by_dog
+from rgeo._optim.fixed_norm import FixedNormState, fixed_norm
+from rgeo._optim.gradient import riemannian_gradient
+from rgeo._optim.inventory import Buffer, list_buffers
+from rgeo._optim.landing import LandingState, landing
+from rgeo._optim.lift import lift
+from rgeo._optim.lora import precondition_lora
+from rgeo._optim.muon import muon
+from rgeo._optim.rmsprop import ScaleByRmsState, decayed_adagrad, rmsprop, scale_by_rms
+from rgeo._optim.sgd import TraceState, sgd, trace
+from rgeo._optim.stabilize import StabilizeState, stabilize
+from rgeo._optim.strict import strict
 from rgeo._pickling import _restore as _restore
 from rgeo._pickling import publish as _publish
 from rgeo._statistics.geodesics import geodesic, wrapped_normal
@@ -25,42 +39,6 @@ from rgeo._statistics.mean import frechet_mean
 from rgeo._statistics.median import geometric_median
 from rgeo._statistics.nearest import nearest
 from rgeo._statistics.pairwise import pairwise_dist
-from rgeo._transforms.adam import (
-    ScaleByAdamaxState,
-    ScaleByAdamState,
-    scale_by_adam,
-    scale_by_adamax,
-)
-from rgeo._transforms.apply import apply_updates, as_additive
-from rgeo._transforms.averaging import (
-    ExponentialAverageState,
-    WindowAverageState,
-    averaged_params,
-    exponential_average,
-    window_average,
-)
-from rgeo._transforms.clipping import clip_by_global_norm, clip_by_norm
-from rgeo._transforms.curvature import learned_curvature
-from rgeo._transforms.decay import GeodesicDecayState, geodesic_decay, l2_regularization
-from rgeo._transforms.dog import ScaleByDogState, scale_by_dog
-from rgeo._transforms.fixed_norm import FixedNormState, fixed_norm
-from rgeo._transforms.gradient import riemannian_gradient
-from rgeo._transforms.inventory import Buffer, list_buffers
-from rgeo._transforms.landing import LandingState
-from rgeo._transforms.lift import lift
-from rgeo._transforms.lora import precondition_lora
-from rgeo._transforms.momentum import TraceState, trace
-from rgeo._transforms.squares import (
-    ScaleByAdadeltaState,
-    ScaleByRmsState,
-    ScaleByRssState,
-    scale_by_adadelta,
-    scale_by_rms,
-    scale_by_rss,
-)
-from rgeo._transforms.stabilize import StabilizeState, stabilize
-from rgeo._transforms.strict import strict
-from rgeo.manifolds import _kernels as _kernels
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.birkhoff import Birkhoff
 from rgeo.manifolds.bounded_spectrum import BoundedSpectrum

@@ -4,7 +4,7 @@ import numpy as np
 
 import rgeo
 from benchmarks.timing import table
-from rgeo.manifolds._derived import has
+from rgeo.manifolds.base import has
 
 OPERATIONS = ("exp", "log", "dist", "parallel_transport")
 # Each row's label, its manifolds, and the shape of a point.

@@ -4,15 +4,14 @@ import jax
 import jax.numpy as jnp
 
 from rgeo.manifolds import _operations as table
-from rgeo.manifolds._derived import DERIVED
 from rgeo.manifolds._shapes import axes_of, batch_axes
 from tests.cases import normal
 
-ROWS = table.OPERATIONS | {name: row for name, (row, _) in DERIVED.items()}
+ROWS = table.OPERATIONS
 
 
 def call(m, name, args):
-    return DERIVED[name][1](m, *args) if name in DERIVED else getattr(m, name)(*args)
+    return getattr(m, name)(*args)
 
 
 def arguments(m, shape, name, dtype="float32"):

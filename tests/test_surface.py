@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import rgeo
+from rgeo.manifolds._operations import OPERATIONS
 from tests.frozen.cases import FOLDER, surface
 
 SOURCE = Path(rgeo.__file__).parent
@@ -18,8 +19,7 @@ LAYERS = [
     ["_numerics", "_pickling"],
     ["manifolds"],
     ["_leaves", "_statistics"],
-    ["_transforms"],
-    ["_optimizers", "initializers", "linalg", "distributions"],
+    ["_optim", "initializers", "linalg", "distributions"],
     ["sparse", "solvers", "mcmc", "testing"],
     ["embedding"],
     ["__main__"],
@@ -61,12 +61,13 @@ def test_no_imports_form_a_cycle_even_for_type_checking():
     graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_no_code_outside_manifolds_touches_a_manifolds_private_members():
+def test_code_outside_manifolds_calls_only_their_operations():
     def family(cls):
         return [cls, *(found for child in cls.__subclasses__() for found in family(child))]
 
     ours = [cls for cls in family(rgeo.Manifold) if cls.__module__.startswith("rgeo.")]
     private = {name for cls in ours for name in vars(cls) if re.match("_[a-z]", name)}
+    private -= {*OPERATIONS, "_is_closed", "_tolerates_drift"}
     assert "_axes" in private
     outside = set(SOURCE.rglob("*.py")) - set((SOURCE / "manifolds").rglob("*.py"))
     for path in outside:

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._leaves.observing import announce
 from rgeo._leaves.parameter import ManifoldParameter
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, show, show_all
 from rgeo._leaves.patterns import Manifolds, parse, winning_rules
@@ -42,8 +41,6 @@ def assign(params: PyTree, manifolds: Manifolds) -> dict[Path, Leaf]:
             leaves[path] = _checked(path, rules[path].value, value)
         elif _is_inexact(value):
             leaves[path] = Leaf(Euclidean(), _as_array(value))
-    for path, leaf in leaves.items():
-        announce(path, curved_name(leaf.manifold))
     return leaves
 
 

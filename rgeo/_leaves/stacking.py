@@ -1,7 +1,7 @@
 """Runs many like leaves as one stack, so that their geometry is compiled once, not once each."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ _MOST_ENTRIES = 2**22
 
 
 def map_stacked(
-    f: Callable[..., Any], calls: dict[Path, tuple[Any, ...]], *, broadcasts: bool = False
+    f: Callable[..., Any], calls: Mapping[Path, tuple[Any, ...]], *, broadcasts: bool = False
 ) -> dict[Path, Any]:
     """`f(manifold, x, *trees)` for each call. With `broadcasts`, `f` takes leading batch axes."""
     groups = collections.defaultdict(list)
@@ -46,7 +46,13 @@ def map_stacked(
 def settings_of(manifold: Manifold) -> tuple[Any, ...]:
     """Equal only for equal manifolds. Their own hash would read every number that they hold."""
     numbers, kind = jax.tree.flatten(manifold)
-    return kind, *(n if isinstance(n, int | float) else (id(n),) for n in numbers)
+    return kind, *map(_identity, numbers)
+
+
+def _identity(number: Any) -> Any:
+    if isinstance(number, np.ndarray):  # A manifold hands out a new view each time.
+        return number.ctypes.data, number.shape, number.strides, number.dtype
+    return number if isinstance(number, int | float) else (id(number),)
 
 
 def _run(

@@ -1,14 +1,10 @@
 """Checks on numbers that users pass, which let traced values through."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
-
-Arguments = ParamSpec("Arguments")
-Made = TypeVar("Made")
 
 
 def is_traced(value: Any) -> bool:
@@ -51,39 +47,3 @@ def require_count(least: int, **values: Any) -> None:
             raise ValueError(
                 f"{name} must be an integer that is {least} or more, but it is {value!r}."
             )
-
-
-def require_decay_rate(**values: Any) -> None:
-    for name, value in values.items():
-        require(name, value, lambda v: (v >= 0) & (v < 1), "a number in [0, 1)")
-
-
-def require_buffer_dtype(**values: Any) -> None:
-    for name, value in values.items():
-        try:
-            fits = value is None or jax.dtypes.issubdtype(np.dtype(value), np.inexact)
-        except TypeError:
-            fits = False
-        if not fits:
-            raise ValueError(
-                f"{name} must be None or a floating-point dtype such as jnp.bfloat16, but it is "
-                f"{value!r}. Under optax.inject_hyperparams, list it in static_args."
-            )
-
-
-def with_real_numbers(make: Callable[Arguments, Made]) -> Callable[Arguments, Made]:
-    """For an optimiser's maker. `optax.inject_hyperparams` gives it the parameters' dtype."""
-
-    def real(value: Any) -> Any:
-        is_complex = isinstance(value, jax.Array) and np.issubdtype(value.dtype, np.complexfloating)
-        return (
-            value.real
-            if is_complex and (is_traced(value) or not np.any(np.imag(np.asarray(value))))
-            else value
-        )
-
-    @functools.wraps(make)
-    def made(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Made:
-        return make(*map(real, args), **{name: real(value) for name, value in kwargs.items()})
-
-    return made

@@ -108,13 +108,13 @@ def gram_factor(a: Array, damping: ArrayLike = 0) -> tuple[Array, Array]:
     return cholesky_pair(gram + (ridge * identity_like(gram)).astype(a.dtype))
 
 
-def stretch(factor: Array, inverse: Array, u: Array) -> Array:
-    """x + u + u x⁻¹ u / 2, from x's Cholesky pair, as a sum of two Gram matrices."""
+def stretch(x: Array, factor: Array, inverse: Array, u: Array) -> Array:
+    """x + u + u x⁻¹ u / 2, from x's Cholesky pair, as the mean of x and a Gram matrix."""
     step = cap_entries(
         u, ranges.safe_to_multiply(u) * jnp.maximum(1, largest(factor, MATRIX)), MATRIX
     )
     moved = cap_entries(factor + matmul(step, adjoint(inverse)), ranges.safe_to_square(u), MATRIX)
-    return (matmul(factor, adjoint(factor)) + matmul(moved, adjoint(moved))) / 2
+    return symmetric(x + matmul(moved, adjoint(moved))) / 2
 
 
 def log(x: Array) -> Array:

@@ -34,6 +34,11 @@ def epsilon(x: Array) -> float:
     return float(jnp.finfo(x.dtype).eps)
 
 
+def drift_tolerance(dtype: DTypeLike) -> float:
+    """The residual that rounding alone may leave in a point that is stored in `dtype`."""
+    return float(jnp.finfo(dtype).eps) + 16 * float(jnp.finfo(working_dtype(dtype)).eps)
+
+
 def is_double(x: Array) -> bool:
     """Whether `x` is float64 or complex128."""
     return jnp.finfo(x.dtype).bits == 64

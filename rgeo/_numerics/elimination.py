@@ -4,6 +4,7 @@ LAPACK spends most of its time on such a matrix in setting up. With the batch as
 step of elimination is one vectorised pass.
 """
 
+import functools
 import math
 
 import jax
@@ -12,6 +13,7 @@ from jax import Array, lax
 
 from rgeo._numerics import lapack, linalg
 from rgeo._numerics.loops import repeat
+from rgeo._numerics.shortcuts import is_large, shortcut
 from rgeo._numerics.sums import fence
 
 _LARGEST, _FEWEST = 32, 32
@@ -20,13 +22,13 @@ _ENTRIES = 2**16
 
 
 def cholesky_pair(a: Array) -> tuple[Array, Array]:
-    """`linalg.cholesky_pair` of real matrices, for a CPU, and with no promise of derivatives."""
-    if a.shape[-1] > _LARGEST or math.prod(a.shape[:-2]) < _FEWEST:
+    """`linalg.cholesky_pair`, which on a CPU takes a large batch of small real matrices at once."""
+    count = math.prod(a.shape[:-2])
+    if not is_large(a) or jnp.iscomplexobj(a) or a.shape[-1] > _LARGEST or count < _FEWEST:
         return linalg.cholesky_pair(a)
     most = _ENTRIES // a.shape[-1] ** 2
-    if math.prod(a.shape[:-2]) > 2 * most:
-        return lapack.piece_by_piece(_eliminate, most, a)
-    return _eliminate(a)
+    in_pieces = functools.partial(lapack.piece_by_piece, _eliminate, most)
+    return shortcut(in_pieces if count > 2 * most else _eliminate, linalg.cholesky_pair, a)
 
 
 @jax.jit

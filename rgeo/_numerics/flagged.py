@@ -26,7 +26,7 @@ class _By(enum.Enum):
     PAIR = enum.auto()
 
 
-def redo(
+def recompute_flagged(
     values: Array,
     flags: Array,
     f: Callable[..., Array],
@@ -45,12 +45,13 @@ def redo(
         columns: Arrays of shape `(batch, m, width)`.
     """
     # A round takes one pair from each row, so there should be many rows.
-    if flags.shape[2] > 16 * flags.shape[1]:
+    _, n, m = flags.shape
+    if not jax.export.is_symbolic_dim(n * m) and m > 16 * n:
 
         def swapped(parameters: Any, *arrays: Array) -> Array:
             return f(parameters, *arrays[len(columns) :], *arrays[: len(columns)])
 
-        return redo(values.mT, flags.mT, swapped, parameters, columns, rows).mT
+        return recompute_flagged(values.mT, flags.mT, swapped, parameters, columns, rows).mT
 
     scalars, structure = jax.tree.flatten(parameters)
     spread = [jnp.full((*flags.shape[:2], 1), number, values.dtype) for number in scalars]
@@ -74,7 +75,9 @@ def redo(
 def _loop(flags: Array, *arrays: Array, f: Any, inputs: Any, outputs: Any) -> list[Array]:
     """Sums `f` of each flagged pair's entries into arrays of these kinds and shapes."""
     batch, n, m = flags.shape
-    bits = jnp.pad(flags, ((0, 0), (0, 0), (0, -m % _WORD))).reshape(batch, n, -1, _WORD)
+    count = (m + _WORD - 1) // _WORD
+    padding = (0, 0, 0), (0, 0, 0), (0, count * _WORD - m, 0)
+    bits = lax.pad(flags, False, padding).reshape(batch, n, count, _WORD)
     places = lax.broadcasted_iota(jnp.uint32, bits.shape, 3)
     words = jnp.sum(bits.astype(jnp.uint32) << places, -1, dtype=jnp.uint32)
     starts = _WORD * lax.broadcasted_iota(jnp.int32, words.shape, 2)

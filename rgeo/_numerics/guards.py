@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from rgeo._numerics import ranges
 from rgeo._numerics.dtypes import is_double
-from rgeo._numerics.sums import Axes, combine, dot, row_sums
+from rgeo._numerics.sums import ROW, Axes, combine, dot, fused_sums
 
 
 @jax.custom_jvp
@@ -130,13 +130,13 @@ class Size(NamedTuple):
     is_zero: Array
 
 
-def measure(u: Array) -> Size:
+def measure(u: Array, axes: Axes = ROW) -> Size:
     """The squared lengths of real rows, in one pass and whatever their size."""
     most, held = ranges.safe_to_square(u), lax.abs(lax.stop_gradient(u))
     shift = ranges.damping_to_square(u)
     # The minimum keeps XLA from squaring first.
     small = jnp.minimum(held * shift, 2 * most)
-    square, shifted, total = row_sums(u * u, small * small, held)
+    square, shifted, total = fused_sums((u * u, small * small, held), axes)
     damping = jnp.where(square > most**2, most * shift * lax.rsqrt(shifted), 1)
     return Size(jnp.minimum(square, most**2), damping, total == 0)
 

@@ -29,7 +29,7 @@ def space_part(x: Array) -> Array:
 
 def times_and_sums(timed: Sequence[Array], pairs: Sequence[tuple[Array, Array]]) -> Sequence[Array]:
     """The times of the first arrays, then each pair's `space_dot`, all from one pass."""
-    if timed[0].shape[-1] % FEW_LANES == 1:  # One entry less leaves whole vectors.
+    if pairs[0][0].shape[-1] % FEW_LANES == 1:  # One entry less leaves whole vectors.
         timed, terms = [x[..., :-1] for x in timed], [u[..., 1:] * v[..., 1:] for u, v in pairs]
     else:
         terms = [space_part(u * v) for u, v in pairs]

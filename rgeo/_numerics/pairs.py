@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -49,7 +50,14 @@ class Grid:
 
 
 def is_worth_a_product(batch: int, n: int, m: int, width: int) -> bool:
-    return min(n, m) >= 4 and batch * n * m * width >= _FEWEST_ENTRIES
+    """A size that is symbolic, as under `jax.export`, counts as large."""
+    sizes = [(n, 4), (m, 4), (batch * n * m * width, _FEWEST_ENTRIES)]
+    return all(jax.export.is_symbolic_dim(size) or size >= least for size, least in sizes)
+
+
+def usable_squares(squares: Array, unsure: Array, exact: bool) -> Array:
+    """Squares that are harmless to go on with. With `exact`, the unsure ones will be replaced."""
+    return jnp.where(unsure, 0, squares) if exact else jnp.abs(squares)
 
 
 class Sets:

@@ -31,3 +31,6 @@ longest_step = _power_of_largest(3 / 8)
 safe_to_square_twice = _power_of_largest(7 / 32)
 # 2⁻⁷²: times it, any finite number is safe to square.
 damping_to_square = _power_of_largest(-9 / 16)
+# 2⁻⁴⁴: times it, a step from 2⁻¹⁹ to 2¹⁰⁸ can be squared. A shorter one's square is lost beside 1
+# anyway, and a longer one only has to land.
+damping_of_step = _power_of_largest(-11 / 32)

@@ -18,8 +18,11 @@ Result = TypeVar("Result")
 Layout = tuple[Any, ...]
 
 
-def partitioned(f: Callable[..., Result], *args: Any, layout: Layout = ()) -> Result:
-    """`f(*args)`. On an explicit mesh, the leading axes of each result get `layout`."""
+def partitioned(f: Callable[..., Result], *args: Any, layout: Layout | list[Layout] = ()) -> Result:
+    """`f(*args)`. On an explicit mesh, the leading axes of each result get `layout`.
+
+    A list has one layout for each member of a tuple.
+    """
     mesh = mesh_of(args)
     if not mesh.explicit_axes:
         return f(*args)
@@ -29,6 +32,8 @@ def partitioned(f: Callable[..., Result], *args: Any, layout: Layout = ()) -> Re
     def run(*args: Any) -> Result:
         with jax.sharding.use_abstract_mesh(automatic):
             result = f(*jax.sharding.reshard(args, PartitionSpec()))
+        if isinstance(layout, list):
+            return jax.sharding.reshard(result, tuple(PartitionSpec(*own) for own in layout))
         return jax.sharding.reshard(result, PartitionSpec(*layout))
 
     with jax.sharding.use_abstract_mesh(mesh):

@@ -21,7 +21,8 @@ FEWEST_ENTRIES = 2**14
 
 
 def is_large(x: Array) -> bool:
-    return x.size >= FEWEST_ENTRIES
+    """A size that is symbolic, as under `jax.export`, does not count."""
+    return not jax.export.is_symbolic_dim(x.size) and x.size >= FEWEST_ENTRIES
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -40,16 +41,32 @@ def keeps_its_digits(difference: Array, total: Array) -> Array:
     return (difference >= total / 8) & jnp.isfinite(total)
 
 
-def checked(holds: Array, quick: Result, careful: Callable[[], Result]) -> Result:
-    """`quick` for the points where it holds, else `careful()`, which runs only if one needs it.
+def fall_back(x: Array, holds: Array, quick: Result, careful: Callable[[], Result]) -> Result:
+    """`quick` for the points of `x` where it holds, else `careful()`.
 
-    Whatever `careful` reads has to be in memory, so it should rebuild what XLA would have fused.
+    For a large `x` on a CPU, `careful` runs only if some point needs it. Whatever it reads has to
+    be in memory, so it should rebuild what XLA would have fused. Otherwise it serves all points.
     """
 
-    def mend() -> Result:
+    def either() -> Result:
         return jax.tree.map(functools.partial(jnp.where, holds), quick, careful())
 
-    return lax.cond(everywhere(holds), lambda: quick, mend)
+    def if_needed() -> Result:
+        return lax.cond(everywhere(holds), lambda: quick, either)
+
+    return lax.platform_dependent(cpu=if_needed, default=careful) if is_large(x) else careful()
+
+
+def repair_rows(holds: Array, repair: Callable[[Any, Array], Array], owner: Any, y: Array) -> Array:
+    """`y` where it holds, else `repair(owner, y)`. A CPU works in place, and only if it has to."""
+
+    def always(holds: Array, owner: Any, y: Array) -> Array:
+        return jnp.where(holds, y, repair(owner, y))
+
+    def if_needed(holds: Array, owner: Any, y: Array) -> Array:
+        return when(~everywhere(holds), functools.partial(always, holds, owner), y)
+
+    return shortcut(if_needed, always, holds, owner, y) if is_large(y) else always(holds, owner, y)
 
 
 def unless(holds: Array, mend: Callable[[Result], Result], found: Result) -> Result:

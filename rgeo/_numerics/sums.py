@@ -66,7 +66,14 @@ def spread(numbers: Sequence[Array], like: Array) -> Sequence[Array]:
 def combine(*terms: tuple[Array, Array]) -> Array:
     """The sum of rows times their numbers, from pairs of numbers and rows."""
     numbers, rows = zip(*terms, strict=True)
-    return functools.reduce(operator.add, map(operator.mul, spread(numbers, rows[0]), rows))
+    along_rows = all(number.shape[-1] == 1 for number in numbers)
+    factors = spread(numbers, rows[0]) if along_rows else numbers
+    return functools.reduce(operator.add, map(operator.mul, factors, rows))
+
+
+def fused_add(a: Array, b: Array) -> Array:
+    """`a + b`. XLA would keep that in memory for its several readers, but recomputes a negation."""
+    return -(-a - b)
 
 
 def fence(x: Array) -> Array:

@@ -17,7 +17,6 @@ from jax import Array
 
 from rgeo._numerics.dtypes import common_dtype, mixing_dtypes, working_dtype
 from rgeo._numerics.sharding import Layout, layout_of, partitioned
-from rgeo.manifolds._forms import SIMPLER, form_for
 from rgeo.manifolds._operations import (
     CONSTRUCTORS,
     COORDINATES,
@@ -60,34 +59,29 @@ def apply_conventions(cls: type) -> None:
 
 
 def with_conventions(operation: Operation, formula: Formula) -> Formula:
-    """`formula`, or the form that stands for it, as users call it."""
+    """`formula` as users call it: with its arguments checked, and compiled."""
     signature, kinds = inspect.signature(formula), operation.arguments
 
     def evaluate(manifold: Shaped, *args: Any, **options: Any) -> Any:
-        chosen = functools.partial(form_for(manifold, checked) or formula, **options)
         given, more = args[: len(kinds)], args[len(kinds) :]
-        return _evaluate(operation, lambda *own: chosen(*own, *more), manifold, given)
+        return _evaluate(operation, lambda *own: formula(*own, *more, **options), manifold, given)
 
     evaluate.__name__ = operation.name
     static = [i for i, kind in enumerate(kinds, 1) if kind is STATIC]
     compiled = jax.jit(evaluate, static_argnums=static)
 
     @functools.wraps(formula)
-    def checked(manifold: Shaped, *args: Any, **kwargs: Any) -> Any:
+    def method(manifold: Shaped, *args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(manifold, *args, **kwargs)
         given = _accept(operation, manifold, bound.args[1 : 1 + len(kinds)])
         # A subclass's own arguments may be anything, so they are not handed to jit.
         if (more := bound.args[1 + len(kinds) :]) or bound.kwargs:
             return evaluate(manifold, *given, *more, **bound.kwargs)
-        if (
-            type(manifold) in SIMPLER
-            and (simpler := SIMPLER[type(manifold)](manifold)) is not manifold
-        ):
-            return getattr(type(simpler), operation.name, checked)(simpler, *given)
+        if (special := manifold._special_case()) is not manifold:
+            return getattr(type(special), operation.name, method)(special, *given)
         return compiled(manifold, *given)
 
-    checked.__name__ = operation.name
-    return checked
+    return method
 
 
 def _accept(operation: Operation, manifold: Shaped, args: Sequence[Any]) -> list[Any]:
@@ -121,6 +115,8 @@ def _evaluate(operation: Operation, formula: Formula, manifold: Shaped, args: Se
             arg = jnp.asarray(arg).astype(jnp.finfo(dtype).dtype)
         elif kind in SHAPED_LIKE_POINTS:
             arg = arg.astype(dtype)
+        if kind is WEIGHT and not arg.ndim:
+            return arg.reshape((1,) * len(shape))
         if kind in (*SHAPED_LIKE_POINTS, WEIGHT):
             return raise_rank(manifold, arg, max(arg.ndim, len(shape)))
         return arg
@@ -157,7 +153,9 @@ def _evaluate(operation: Operation, formula: Formula, manifold: Shaped, args: Se
         return finish(manifold, operation.result, arrays[first], value)
 
     arrays = {i: arg for i, arg in enumerate(args) if i not in settings}
-    return partitioned(run, manifold, arrays, layout=_layout(operation, manifold, shape, shaped))
+    layouts = [_layout(kind, manifold, shape, shaped) for kind in operation.results]
+    is_single = not isinstance(operation.result, tuple)
+    return partitioned(run, manifold, arrays, layout=layouts[0] if is_single else layouts)
 
 
 def _of_kinds(operation: Operation, args: Sequence[Any], kinds: tuple[Kind, ...]) -> list[Array]:
@@ -168,9 +166,9 @@ def _broadcasts(a: Shape, b: Shape) -> bool:
     return all(m == n or 1 in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False))
 
 
-def _layout(operation: Operation, manifold: Shaped, shape: Shape, arrays: list[Array]) -> Layout:
+def _layout(kind: Kind, manifold: Shaped, shape: Shape, arrays: list[Array]) -> Layout:
     layout = layout_of(*arrays)
-    if operation.result in (*NUMBERS, FACTORS):
+    if kind in (*NUMBERS, FACTORS):
         return tuple(layout[axis] for axis in batch_axes(manifold, shape))
     return layout
 
@@ -187,7 +185,7 @@ def _constructor(method: Formula) -> Formula:
     positional = [p for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
     @functools.wraps(method)
-    def checked(*args: Any, **kwargs: Any) -> Array:
+    def constructor(*args: Any, **kwargs: Any) -> Array:
         given = signature.bind_partial(*args, **kwargs)
         given.arguments.setdefault(positional[-1].name, None)
         bound = signature.bind(*given.args, **given.kwargs)
@@ -197,4 +195,4 @@ def _constructor(method: Formula) -> Formula:
         manifold.validate(shape, dtype)
         return (make if bound.kwargs else compiled)(shape, dtype, manifold, *key, **bound.kwargs)
 
-    return checked
+    return constructor

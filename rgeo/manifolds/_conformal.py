@@ -9,14 +9,34 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from rgeo._numerics import ranges, series
-from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import keep_where, measure, safe_sqrt, shorten, shrinking
+from rgeo._numerics.dtypes import epsilon, is_double
+from rgeo._numerics.flagged import recompute_flagged
+from rgeo._numerics.guards import (
+    direction,
+    keep_where,
+    measure,
+    rescaling,
+    safe_rsqrt,
+    safe_sqrt,
+    shorten,
+    shrinking,
+)
+from rgeo._numerics.pairs import Sets
 from rgeo._numerics.sums import ROW, combine, dot, fused_sums, row_sums
-from rgeo.manifolds._gyrospace import MARGIN, Gyrospace, Stretch, edge_gap, gyrate, split_step
+from rgeo.manifolds._gyrospace import (
+    MARGIN,
+    Gyrospace,
+    Stretch,
+    edge_gap,
+    gyrate,
+    plane_sinhs,
+    split_step,
+)
+from rgeo.manifolds._operations import GRADIENT_METHODS
 from rgeo.manifolds.base import Shape
 
 
@@ -80,6 +100,24 @@ class Conformal(Gyrospace):
         bend = dot(x, u, ROW) * egrad + dot(egrad, u, ROW) * x - dot(egrad, x, ROW) * u
         return self.gradient(x, ehvp - 2 * self._c(x) / self._gap(x) * bend)
 
+    def retract(self, x: Array, u: Array) -> Array:
+        """`project(x + u)`, with one pass for its sums and no temporary."""
+        if self._is_overridden("project"):
+            return super().retract(x, u)
+        most, limit = ranges.safe_to_square(x), self._radius(x) * (1 - MARGIN * epsilon(x))
+        # One sum measures a step that is too long to square, and is 0 only for no step at all.
+        shift, held = ranges.damping_to_square(x), jnp.abs(lax.stop_gradient(u))
+        small = jnp.where(held == 0, 0, jnp.maximum(held * shift, 1 / most))
+        # A TPU's float64 has float32's range, in which that sum is always 0.
+        square, *sizes = row_sums((x + u) ** 2, small * small, *[held] * is_double(x))
+        shifted, moves = sizes[0], sizes[-1] != 0
+        is_huge, beyond = (square > most**2) & moves, (square > limit**2) & moves
+        square = jnp.where(is_huge, shifted, jnp.where(beyond, square, 1))
+        fit = jnp.where(beyond, limit * lax.rsqrt(square), 1)
+        damping = jnp.where(is_huge, shift, jnp.ones_like(square))
+        # Damped term by term, or XLA would keep the sum above in memory.
+        return keep_where(~moves, x, combine((fit, combine((damping, x), (damping, u)))))
+
     def exp(self, x: Array, u: Array) -> Array:
         square, size = self._square(x), measure(u)
         gap = held_gap(square)
@@ -112,12 +150,52 @@ class Conformal(Gyrospace):
         pair = self._pair(-x, y)
         return gyrate(-self._c(x) / pair.weight, pair.cosine, y, pair.step, z, pair.denominator)
 
+    def exp_origin(self, u: Array) -> Array:
+        if self._is_overridden("exp", "origin", "project"):
+            return super().exp_origin(u)
+        size, limit = measure(u), self._radius(u) * (1 - MARGIN * epsilon(u))
+        stretch = self._tanh_over(self._c(u) * size.square)
+        fit = shrinking(stretch * size.square * stretch, limit)
+        return combine((stretch * fit * size.damping, u))
+
+    def log_origin(self, x: Array) -> Array:
+        if self._is_overridden("log", "origin"):
+            return super().log_origin(x)
+        return combine((self._log_stretch(self._c(x) * row_sums(x * x)[0]), x))
+
+    def dist_origin(self, x: Array) -> Array:
+        if self._is_overridden("dist", "squared_dist", "origin"):
+            return super().dist_origin(x)
+        (xx,) = row_sums(x * x)
+        return 2 * safe_sqrt(xx) * self._log_stretch(self._c(x) * xx)
+
     def decay_update(self, x: Array, fraction: Array) -> Array:
-        # The chord to that point, which `retract` follows exactly.
-        u = super().decay_update(x, fraction)
-        half = u / self._gap(x)
-        stretch = self._tanh_over(self._c(x) * dot(half, half, ROW))
-        return stretch * u / (1 + self._c(x) * stretch * dot(x, half, ROW))
+        """The chord to the point that is this fraction nearer, which `retract` follows exactly."""
+        if self._is_overridden("log", "origin"):
+            return self.exp(x, super().decay_update(x, fraction)) - x
+        square = self._c(x) * row_sums(x * x)[0]
+        half = fraction * self._log_stretch(square)
+        share = half * self._tanh_over(half * square * half)
+        return combine((-share * held_gap(square) / (1 - share * square), x))
+
+    def accumulate(
+        self, x: Array, egrad: Array, buffer: Array, old: Array, new: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        if self._is_overridden(*GRADIENT_METHODS):
+            return super().accumulate(x, egrad, buffer, old, new)
+        half_gap = held_gap(self._c(x) * row_sums(x * x)[0]) / 2
+        frame = half_gap * egrad
+        buffer = old * buffer + new * frame
+        return buffer, half_gap * buffer, half_gap * frame, row_sums(frame * frame)[0][..., 0]
+
+    def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
+        """An added step stays inside, but many can creep through the margin at the edge."""
+        if self._is_overridden("project", "residual"):
+            return super()._way_back(x, dtype)
+        reach2, margin = row_sums(x * x)[0] / self._radius(x) ** 2, MARGIN * epsilon(x)
+        is_near = reach2 > 1 - margin
+        share = jnp.where(is_near, (1 - margin) * lax.rsqrt(jnp.where(is_near, reach2, 1)) - 1, 0)
+        return jnp.where(reach2 < 1, share, jnp.nan) * x
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         info = jnp.finfo(dtype)
@@ -136,6 +214,39 @@ class Conformal(Gyrospace):
 
     def _gap(self, x: Array) -> Array:
         return held_gap(self._square(x))
+
+    def _log_stretch(self, square: Array) -> Array:
+        """What `log_origin` multiplies a point by, from c|x|². It is NaN outside the ball."""
+        return self._atanh_over(jnp.where(square < 1 / 2, square, 1 - edge_gap(square)))
+
+    def _in_ball(self, x: Array) -> tuple[Array, Array]:
+        return x, edge_gap(self._square(x))
+
+    def _pair_separations(self, x: Array, y: Array, exact: bool) -> Array:
+        def close_pair(_: None, x: Array, scale_x: Array, y: Array, scale_y: Array) -> Array:
+            return jnp.sum((y - x) ** 2) * scale_x * scale_y
+
+        scale_x, scale_y = 1 / self._in_ball(x)[1], 1 / self._in_ball(y)[1]
+        half2, unsure = Sets(x, y).squares(scale_x, scale_y)
+        if not exact:
+            return jnp.abs(half2)
+        return recompute_flagged(half2, unsure, close_pair, None, [x, scale_x], [y, scale_y])
+
+    def _plane_sinh(self, x: Array, point: Array, normal: Array) -> Array:
+        c, step, normal = self._c(x), x - point, normal * rescaling(normal, ROW)
+        terms = x * x, point * point, normal * normal, point * normal, step * normal, step * step
+        xx, pp, nn, lean, along, apart = row_sums(*terms)
+        height = (along - c * lean / held_gap(c * pp) * apart) * safe_rsqrt(nn)
+        return 2 * height / edge_gap(c * xx)
+
+    def _plane_sinhs(self, x: Array, point: Array, normal: Array) -> Array:
+        def close_pair(
+            c: Array, x: Array, gap_x: Array, p: Array, gap_p: Array, unit: Array, bend: Array
+        ) -> Array:
+            return 2 * jnp.sum((x - p) * (unit - bend * (x - p))) / gap_x
+
+        sets = (x, *self._in_ball(x)), (point, *self._in_ball(point))
+        return plane_sinhs(self._c(x), *sets, direction(normal, ROW), close_pair, rounded=False)
 
     def _separation(self, x: Array, y: Array) -> tuple[Array, Array]:
         return _separation(self._pair(x, y))

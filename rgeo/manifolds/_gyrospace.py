@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +12,20 @@ from jax.typing import ArrayLike, DTypeLike
 from rgeo._numerics import series
 from rgeo._numerics.arguments import is_traced, require
 from rgeo._numerics.dtypes import epsilon, widen
+from rgeo._numerics.flagged import recompute_flagged
 from rgeo._numerics.guards import (
     asinh_sqrt,
-    direction,
     rescaling,
     safe_reciprocal,
     safe_rsqrt,
     safe_sqrt,
     shorten,
 )
+from rgeo._numerics.pairs import Grid, Sets, is_worth_a_product
 from rgeo._numerics.sharding import partitioned
-from rgeo._numerics.sums import ROW, combine, dot, row_sums
+from rgeo._numerics.sums import ROW, combine, dot, fence, row_sums
 from rgeo.manifolds._midpoint import einstein_midpoint
+from rgeo.manifolds._operations import GRADIENT_METHODS
 from rgeo.manifolds._shapes import as_inexact, rounded, scalar
 from rgeo.manifolds._weights import checked_weights
 from rgeo.manifolds.base import Manifold, Shape
@@ -40,6 +42,8 @@ class Gyrospace(Manifold):
     origin, and `sinh` is the direction times sinh(√c r) / √c.
     """
 
+    _retracts_any_array: ClassVar[bool] = True
+
     def _c(self, x: Array) -> Array:
         raise NotImplementedError
 
@@ -47,6 +51,10 @@ class Gyrospace(Manifold):
         raise NotImplementedError
 
     def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
+        raise NotImplementedError
+
+    def _in_ball(self, x: Array) -> tuple[Array, Array]:
+        """The points in stereographic coordinates, and their gaps 1 - c|x|²."""
         raise NotImplementedError
 
     def _radius(self, x: Array) -> Array:
@@ -63,9 +71,6 @@ class Gyrospace(Manifold):
         That is a function of the two numbers of `_separation`.
         """
         raise NotImplementedError
-
-    def _chord(self, x: Array, y: Array) -> Array:
-        return self._toward(x, y, lambda half2, cosh2: jnp.ones_like(half2))
 
     def _on_space(self, u: Array, matrix: Array) -> Array:
         """Applies a matrix to a tangent vector at the origin."""
@@ -89,12 +94,33 @@ class Gyrospace(Manifold):
     def squared_dist(self, x: Array, y: Array) -> Array:
         return self._squared_dist(*self._separation(x, y))
 
-    def _hyperbolic_dist(self, half2: Array) -> Array:
-        """The distance for c > 0, from the first number of `_separation`."""
+    def dist(self, x: Array, y: Array) -> Array:
+        if self._is_overridden("squared_dist"):
+            return super().dist(x, y)
+        return fence(self._dist(*self._separation(x, y)))
+
+    def _dist(self, half2: Array, cosh2: Array) -> Array:
+        """The distance, from the two numbers of `_separation`."""
         return 2 * self._radius(half2) * asinh_sqrt(self._c(half2) * half2)
 
     def _squared_dist(self, half2: Array, cosh2: Array) -> Array:
         return 4 * half2 * self._asinh_over(self._c(half2) * half2, cosh2) ** 2
+
+    @property
+    def _tolerates_drift(self) -> bool:
+        return not self._is_overridden(*GRADIENT_METHODS)
+
+    @property
+    def _pairs_take_a_product(self) -> bool:
+        return True
+
+    def _pairs_by_product(self, x: Array, y: Array, *, squared: bool, exact: bool) -> Array:
+        half2 = self._pair_separations(x, y, exact)
+        return (self._squared_dist if squared else self._dist)(half2, 1 + self._c(x) * half2)
+
+    def _pair_separations(self, x: Array, y: Array, exact: bool) -> Array:
+        """The first number of `_separation`, for all pairs."""
+        raise NotImplementedError
 
     def exp_origin(self, u: Array) -> Array:
         """`exp` at the origin, which takes a Euclidean layer's output into the space.
@@ -285,9 +311,19 @@ class Gyrospace(Manifold):
         References:
             Ganea, Bécigneul and Hofmann, "Hyperbolic Neural Networks" (2018).
         """
-        normal = direction(normal, ROW)
-        along = self.inner(point, self._chord(point, x), normal)
-        return self._from_sinh(along * safe_reciprocal(self.norm(point, normal)))
+        grid = Grid(x.shape[:-1], jnp.broadcast_shapes(point.shape, normal.shape)[:-1])
+        if not is_worth_a_product(grid.batch, grid.n, grid.m, x.shape[-1]):
+            return self._from_sinh(self._plane_sinh(x, point, normal))
+        sinh = self._plane_sinhs(grid.rows(x), grid.columns(point), grid.columns(normal))
+        return grid.restore(self._from_sinh(sinh))
+
+    def _plane_sinh(self, x: Array, point: Array, normal: Array) -> Array:
+        """sinh(√c d) / √c, for the signed distance d from each point to its hyperplane."""
+        raise NotImplementedError
+
+    def _plane_sinhs(self, x: Array, point: Array, normal: Array) -> Array:
+        """The same for all pairs of (batch, n, d) points and (batch, m, d) hyperplanes."""
+        raise NotImplementedError
 
     def _from_sinh(self, sinh: Array) -> Array:
         """The distance d for which this is sinh(√c d) / √c."""
@@ -497,6 +533,30 @@ def gyrate(c: Array, cosine: Array, x: Array, chord: Array, u: Array, square: Ar
     along_x = cosine * su + c * (su * xs - xu * ss)
     along_chord = cosine * xu + c * (su * xx - xu * xs)
     return u + combine((weight * along_x, x), (-weight * along_chord, chord))
+
+
+def plane_sinhs(
+    c: Array,
+    x: tuple[Array, Array, Array],
+    point: tuple[Array, Array, Array],
+    unit: Array,
+    close_pair: Callable[..., Array],
+    *,
+    rounded: bool,
+) -> Array:
+    """`_plane_sinhs` by one matrix product in the ball, and by `close_pair` where that cancels.
+
+    Each set comes as itself, in the ball, and as its gaps. `unit` holds the normals in the frame.
+    """
+    (own_x, z, gap_z), (own_point, p, gap_p) = x, point
+    sets = Sets(z, p, rounded=rounded)
+    offset, lean = row_sums(sets.y * unit, p * unit)
+    bend = c * lean / gap_p
+    # 2 ((z - p)·unit - bend |z - p|²) / gap_z
+    slope = unit + combine((2 * bend, sets.y))
+    sinh = sets.quadratic(2 / gap_z, -bend, slope, -offset - bend * sets.yy)
+    rows, columns = [own_x, gap_z], [own_point, gap_p, unit, bend]
+    return recompute_flagged(sinh, sets.squares()[1], close_pair, c, rows, columns)
 
 
 def require_hyperbolic(c: ArrayLike) -> None:

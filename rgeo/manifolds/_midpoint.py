@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.flagged import redo
+from rgeo._numerics.flagged import recompute_flagged
 from rgeo._numerics.linalg import matmul
 from rgeo._numerics.pairs import MOST_CANCELLED, Grid, is_worth_a_product
 from rgeo._numerics.sums import ROW, dot
@@ -42,7 +42,9 @@ def einstein_midpoint(c: Array, cosh: Array, sinh: Array, weights: Array) -> tup
         if is_large:
             lags = cosh.mT - matmul(heading, rays.mT)
             unsure = far & (weights > 0) & (lags < MOST_CANCELLED * cosh.mT)
-            lags = redo(lags, unsure, lambda _, *pair: _lag(*pair), (), [heading], [cosh, rays])
+            lags = recompute_flagged(
+                lags, unsure, lambda _, *pair: _lag(*pair), (), [heading], [cosh, rays]
+            )
         else:
             lags = _lag(heading[:, :, None], cosh[:, None], rays[:, None])[..., 0]
         return jnp.sum(weights * lags, -1, keepdims=True) * scale * (height + reach)

@@ -1,7 +1,7 @@
 """One row for each operation of a manifold.
 
 Calling conventions (`_calling.py`) and the forwarding of wrappers (`_wrapper.py`) are read from
-these rows, so a new operation is one row and its formulas.
+these rows. The operations that begin with an underscore are for rgeo's other layers, not its users.
 """
 
 import dataclasses
@@ -70,6 +70,10 @@ def _table(*rows: Operation) -> dict[str, Operation]:
     return {row.name: row for row in rows}
 
 
+STEP_METHODS = ("retract", "project", "project_tangent")
+GRADIENT_METHODS = ("gradient", "project_tangent", "inner", "to_frame", "from_frame", "carry")
+DISTANCES = ("dist", "squared_dist")
+
 # The methods of `Manifold`.
 OPERATIONS = _table(
     Operation("project", (POINT,), POINT),
@@ -108,6 +112,40 @@ OPERATIONS = _table(
         follows=("exp",),
         needs=(("exp",),),
     ),
+    Operation(
+        "accumulate",
+        (POINT, COVECTOR, COORDINATES, WEIGHT, WEIGHT),
+        (COORDINATES, VECTOR, VECTOR, FACTORS),
+        rounds=False,
+        follows=GRADIENT_METHODS,
+    ),
+    Operation("_take_step", (POINT, VECTOR), POINT, follows=STEP_METHODS),
+    Operation(
+        "_additive_step", (POINT, VECTOR, STATIC), VECTOR, rounds=False, follows=STEP_METHODS
+    ),
+    Operation("_way_back", (POINT, STATIC), VECTOR, follows=("project", "residual")),
+    Operation(
+        "_position", (POINT,), COORDINATES, power=1, follows=("decay_update", "to_frame", "carry")
+    ),
+    Operation("_factor_squares", (POINT, VECTOR), FACTORS, power=2, follows=("inner",)),
+    Operation("_scale_factors", (VECTOR, FACTORS), VECTOR, follows=("inner",)),
+    Operation("_landing_step", (POINT, COVECTOR, SCALAR, SCALAR, SCALAR), VECTOR),
+    Operation("_spectral_direction", (POINT, VECTOR, SCALAR, SCALAR), VECTOR),
+    Operation(
+        "_transport_along", (POINT, VECTOR, POINT, VECTOR), VECTOR, follows=("retract", "transport")
+    ),
+    Operation("_held_back", (POINT, VECTOR, POINT), VECTOR),
+    Operation("_shrink", (POINT, COVECTOR, COVECTOR, COVECTOR), (VECTOR, POINT)),
+    Operation(
+        "_interpolate",
+        (POINT, POINT, WEIGHT),
+        POINT,
+        follows=("exp", "log"),
+        needs=(("exp", "log"),),
+    ),
+    Operation("_approach", (POINT, POINT, SCALAR), POINT, follows=("exp", "log", "project")),
+    Operation("_pair_dists", (POINT, POINT, STATIC), LENGTH, power=1, follows=DISTANCES),
+    Operation("_pair_squares", (POINT, POINT, STATIC), SUM, power=2, follows=DISTANCES),
 )
 # Methods that only the models of constant curvature have. Wrappers do not forward them.
 GYROSPACE_OPERATIONS = _table(

@@ -1,6 +1,7 @@
 """What the manifolds of orthonormal matrices share. Wide matrices work on their rows."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, ClassVar
 
@@ -9,21 +10,24 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rgeo._numerics import lapack, polar
-from rgeo._numerics.dtypes import epsilon, mixing_dtypes
-from rgeo._numerics.guards import cap_entries, keep_if_zero
+from rgeo._numerics import lapack, polar, spectral
+from rgeo._numerics.dtypes import drift_tolerance, epsilon, mixing_dtypes
+from rgeo._numerics.guards import cap_entries, keep_if_zero, largest, length, safe_reciprocal
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
     identities,
     identity_like,
     matmul,
+    matrix_squares,
     skew,
     symmetric,
 )
-from rgeo._numerics.matrix_functions import exp_skew, smooth_exp
+from rgeo._numerics.matrix_functions import exp_skew, quick_exp, smooth_exp
+from rgeo._numerics.shortcuts import everywhere, fall_back, keeps_its_digits, unless
 from rgeo._numerics.sums import Axes, dot
-from rgeo.manifolds.base import Manifold, Shape, as_residual
+from rgeo.manifolds._operations import GRADIENT_METHODS
+from rgeo.manifolds.base import Manifold, Shape, as_residual, covector
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +35,7 @@ class Orthonormal(Manifold):
     """Orthonormal matrices under the Frobenius inner product."""
 
     allows_complex: ClassVar[bool] = True
+    _retracts_any_array: ClassVar[bool] = True
 
     @property
     def point_axes(self) -> Axes:
@@ -55,8 +60,12 @@ class Orthonormal(Manifold):
         return self.gradient(x, ehvp - polar.mix(u, symmetric(polar.gram(x, egrad))))
 
     def retract(self, x: Array, u: Array) -> Array:
-        y = self.project(x + self.project_tangent(x, resolvable(u)))
-        return keep_if_zero(u, x, y, MATRIX)
+        """The polar factor of `x` plus the tangent part of `u`, by matrix products alone."""
+        if self._is_overridden("project", "project_tangent"):
+            return super().retract(x, self.project_tangent(x, resolvable(u)))
+        x, u = jnp.broadcast_arrays(x, u)
+        factor = _polar_step(lax.stop_gradient(x), lax.stop_gradient(u))
+        return polar.as_polar_of(x + tangent_part(x, resolvable(u)), factor)
 
     def exp(self, x: Array, u: Array) -> Array:
         if is_wide(x):
@@ -64,8 +73,97 @@ class Orthonormal(Manifold):
         y = self._geodesic(*jnp.broadcast_arrays(x, resolvable(u)))
         return keep_if_zero(u, x, polar.polar(y), MATRIX)
 
+    def geodesic_flow(self, x: Array, u: Array) -> tuple[Array, Array]:
+        """As combinations of the columns of `x` and `u`. Edelman, Arias and Smith (1998)."""
+        if self._is_overridden("exp", "project_tangent"):
+            return super().geodesic_flow(x, u)
+        if is_wide(x):
+            y, v = self.geodesic_flow(adjoint(x), adjoint(u))
+            return adjoint(y), adjoint(v)
+        both = jnp.concatenate(jnp.broadcast_arrays(x, u), -1)
+        along, speed = jnp.split(matmul(adjoint(both), u), 2, -2)
+        weights = self._flow_weights(skew(along), speed, 2 * jnp.sqrt(dot(u, u, MATRIX)))
+        y, v = jnp.split(matmul(both, weights), 2, -1)
+        return polar.polish(y, polar.defect(y)), v
+
     def decay_update(self, x: Array, fraction: Array) -> Array:
         return jnp.zeros_like(x)
+
+    def accumulate(
+        self, x: Array, egrad: Array, buffer: Array, old: Array, new: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        """Three products: projecting is linear, so gradient and buffer are mixed first.
+
+        The gradient's length follows from the small matrix of its inner products with the point.
+        """
+        if self._is_overridden(*GRADIENT_METHODS):
+            return super().accumulate(x, egrad, buffer, old, new)
+        along, gradient = polar.gram(x, egrad), functools.partial(self.gradient, x, egrad)
+        buffer = self._tangent_mixture(x, old * buffer + new * egrad, new * skew(along))
+        squares = self._turn_weight * matrix_squares(skew(along))
+        if x.shape[-2] != x.shape[-1]:
+            total = matrix_squares(egrad)
+            squares += total - matrix_squares(along)
+            squares = fall_back(
+                x,
+                keeps_its_digits(squares, total),
+                squares,
+                lambda: self._factor_squares(x, gradient())[..., None, None],
+            )
+        return buffer, buffer, gradient(), squares[..., 0, 0]
+
+    @property
+    def _turn_weight(self) -> int:
+        """What a turn within the span of `x` counts for in the gradient's squared length."""
+        return 1
+
+    def _tangent_mixture(self, x: Array, mixture: Array, turn: Array) -> Array:
+        """The new buffer, from the old one plus a Euclidean gradient that turns `x` by `turn`."""
+        return self.project_tangent(x, mixture)
+
+    def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
+        """An added step adds uᵀu to the Gram matrix, so its trace shows that, without a product."""
+        if self._is_overridden("project", "residual"):
+            return super()._way_back(x, dtype)
+        is_on = abs(matrix_squares(x) / min(x.shape[-2:]) - 1) <= drift_tolerance(dtype) / 2
+
+        def way() -> Array:
+            held = lax.stop_gradient(x)
+            nearest = polar.as_polar_of(x, polar.polish(*polar.converge(held)))
+            is_near = largest(polar.defect(held), MATRIX) < 1
+            return jnp.where(is_on, 0, jnp.where(is_near, nearest - x, jnp.nan))
+
+        return lax.cond(everywhere(is_on), lambda: jnp.zeros_like(x), way)
+
+    def _position(self, x: Array) -> Array:
+        return super()._position(x) if self._is_overridden("decay_update", "to_frame") else x
+
+    def _landing_step(
+        self, x: Array, egrad: Array, rate: Array, attraction: Array, max_defect: Array
+    ) -> Array:
+        """The safe step of Ablin, Vary, Gao and Absil (2024), which covers tall matrices."""
+        if is_wide(x):
+            step = self._landing_step(adjoint(x), adjoint(egrad), rate, attraction, max_defect)
+            return adjoint(step)
+        products = matmul(adjoint(x), x)
+        error, along = products - identity_like(products), matmul(adjoint(egrad), x)
+        field = matmul(egrad, products / 2) + matmul(x, attraction * error - along / 2)
+        defect, inverse = length(error, MATRIX), safe_reciprocal(length(field, MATRIX))
+        pull = attraction * defect * jnp.maximum(1 - defect, 1 - max_defect) * inverse
+        safe = (pull + jnp.sqrt(pull**2 + jnp.maximum(max_defect - defect, 0))) * inverse
+        return -jnp.minimum(rate, jnp.minimum(safe, 1 / (2 * attraction))) * field
+
+    def _spectral_direction(self, x: Array, u: Array, tolerance: Array, max_steps: Array) -> Array:
+        slope = covector(self, x, u)
+        if is_wide(x):
+            return adjoint(spectral.steepest(adjoint(x), adjoint(slope), tolerance, max_steps))
+        return spectral.steepest(x, slope, tolerance, max_steps)
+
+    def _flow_weights(self, spin: Array, speed: Array, bound: Array) -> Array:
+        """What takes [x, u] along a geodesic, from xᵀu and uᵀu."""
+        eye, zero = jnp.broadcast_to(identity_like(spin), spin.shape), jnp.zeros_like(spin)
+        turn = quick_exp(jnp.block([[spin, -speed], [eye, spin]]), bound)
+        return matmul(turn, quick_exp(jnp.block([[-spin, zero], [zero, -spin]]), bound))
 
     def _geodesic(self, x: Array, u: Array) -> Array:
         return matmul(rotate(x, u), exp_skew(-skew(matmul(adjoint(x), u))))
@@ -104,6 +202,27 @@ def tangent_part(x: Array, u: Array) -> Array:
     if x.shape[-2] == x.shape[-1]:
         return polar.mix(x, skew(polar.gram(x, u)))
     return u - polar.mix(x, symmetric(polar.gram(x, u)))
+
+
+def _polar_step(x: Array, u: Array) -> Array:
+    """The polar factor of `x` plus the tangent part of `u`.
+
+    A short step takes two products. It needs no tangent projection: a normal part `x s`
+    moves the polar factor by about |u||s|, and 2s is the defect of `x + u` less `u`'s own
+    Gram matrix.
+    """
+    y, step2 = x + u, matrix_squares(u)
+    error = polar.defect(y)
+    shift = jnp.sqrt(step2) * (jnp.sqrt(matrix_squares(error)) + step2) / 2
+    rounding = epsilon(x) * math.sqrt(min(x.shape[-2:]))
+    short = (shift <= rounding)[..., 0, 0] & polar.is_one_round_away(error)
+    y, error = unless(short, lambda _: _long_step(x, u), (y, error))
+    return jnp.where(step2 == 0, x, polar.polish(y, error))
+
+
+@jax.jit
+def _long_step(x: Array, u: Array) -> tuple[Array, Array]:
+    return polar.converge(x + tangent_part(x, resolvable(u)))
 
 
 @jax.custom_jvp

@@ -13,9 +13,10 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics.guards import length
+from rgeo._numerics.guards import length, safe_sqrt
 from rgeo._numerics.sums import Axes
 from rgeo.manifolds._operations import (
+    DISTANCES,
     FACTORS,
     KEY,
     LENGTH,
@@ -27,7 +28,7 @@ from rgeo.manifolds._operations import (
 )
 from rgeo.manifolds._shapes import takes_batch
 from rgeo.manifolds._wrapper import Call, Wrapper, as_results
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds.base import Manifold, Shape, overrides
 
 Factors = list[tuple[Manifold, Shape]]
 
@@ -61,6 +62,39 @@ class Packed(Wrapper):
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         parts = [m.origin(s, dtype)[None] for m, s in self._factors(shape)]
         return jnp.broadcast_to(self._assemble(parts, shape[len(self._batch(shape)) :]), shape)
+
+    def _scale_factors(self, u: Array, scales: Array) -> Array:
+        if overrides(self, Packed, ("inner",)):
+            return Manifold._scale_factors(self, u, scales)
+        parts, scales = [], scales.reshape(-1, scales.shape[-1])
+        for manifold, part in zip(self._wrapped, self._parts(u), strict=True):
+            squares = over_batch(type(manifold)._factor_squares, manifold, part)
+            own = jax.eval_shape(squares, part, part).shape
+            mine, scales = jnp.split(scales, [math.prod(own[1:])], -1)
+            scale = over_batch(type(manifold)._scale_factors, manifold, part)
+            parts.append(scale(part, mine.reshape(own)))
+        return self._assemble(parts, u.shape)
+
+    def _pair_dists(self, x: Array, y: Array, exact: bool) -> Array:
+        if not self._sums_its_factors(x.shape):
+            return Manifold._pair_dists(self, x, y, exact)
+        return safe_sqrt(self._pair_squares(x, y, exact))
+
+    def _pair_squares(self, x: Array, y: Array, exact: bool) -> Array:
+        if not self._sums_its_factors(x.shape):
+            return Manifold._pair_squares(self, x, y, exact)
+        first, second = (
+            [part.reshape(self._batch(a.shape) + part.shape[1:]) for part in self._parts(a)]
+            for a in (x, y)
+        )
+        factors = zip(self._wrapped, first, second, strict=True)
+        return functools.reduce(operator.add, (m._pair_squares(p, q, exact) for m, p, q in factors))
+
+    def _sums_its_factors(self, shape: Shape) -> bool:
+        """Whether a squared distance is the sum of one from each factor, on any batch."""
+        return not overrides(self, Packed, DISTANCES) and all(
+            takes_batch(m, s) and len(m._axes(s)) == len(s) for m, s in self._factors(shape)
+        )
 
     def _forward(self, operation: Operation, call: Call, args: Sequence[Any]) -> list[Array]:
         pairs = list(zip(operation.arguments, args, strict=True))

@@ -36,6 +36,11 @@ def _leaf_identity(leaf: Any) -> Any:
     return numbers.shape, tuple(numbers.ravel().tolist())
 
 
+def _fresh(leaf: Any) -> Any:
+    """JAX remembers the dtype that it gave a NumPy array, even after `jax_enable_x64` changes."""
+    return leaf.view() if type(leaf) is np.ndarray else leaf
+
+
 @functools.cache
 def _register(cls: type[Value]) -> None:
     """Runs at the first construction, so that a subclass may register itself instead."""
@@ -48,7 +53,10 @@ def _register(cls: type[Value]) -> None:
                     f"{cls.__name__}.{name} is an array, so it cannot be static. "
                     f"Add {name!r} to the class's leaf_fields."
                 )
-        keyed = [(jax.tree_util.GetAttrKey(name), getattr(value, name)) for name in cls.leaf_fields]
+        keyed = [
+            (jax.tree_util.GetAttrKey(name), _fresh(getattr(value, name)))
+            for name in cls.leaf_fields
+        ]
         return keyed, tuple(sorted(static.items()))
 
     def unflatten(static: tuple[tuple[str, Any], ...], leaves: Any) -> Value:

@@ -20,6 +20,7 @@ from jax import Array, lax
 from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon, mixing_dtypes
 from rgeo._numerics.guards import direction, length, safe_reciprocal
+from rgeo._numerics.krylov import conjugate_gradients
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
@@ -218,31 +219,26 @@ def _tangent(u: Array) -> Array:
 
 
 def _least_squares(
-    linear: Linear, b: Array, share: float, radius: Array | float = np.inf
+    linear: Linear, b: Array, share: float, radius: Array | None = None
 ) -> tuple[Array, Array]:
     """Solves `linear(u) = b` until this share of `b` is left, and says what share is.
 
-    It is conjugate gradients on the normal equations, for each matrix of the batch. They stop
-    early where `u` is about to be longer than `radius`.
+    It is conjugate gradients on the normal equations, for each matrix of the batch, within the
+    radius. Each vector has a second part, so that the residual brings what is left of `b` along.
     """
     size, b = length(b, MATRIX), direction(b, MATRIX)
     transposed = jax.linear_transpose(linear, b)
-    State = tuple[Array, Array, Array, Array, Array, int]
 
-    def step(state: State) -> State:
-        u, rest, heading, before, is_open, steps = state
-        pull = jnp.conj(transposed(jnp.conj(rest))[0])
-        slope = jnp.where(is_open, dot(pull, pull, MATRIX), 0)
-        heading = pull + slope * safe_reciprocal(before) * heading
-        image = linear(heading)
-        amount = slope * safe_reciprocal(dot(image, image, MATRIX))
-        room = (radius / size - length(u, MATRIX)) / length(heading, MATRIX)
-        is_open &= (amount < room) & (slope > epsilon(b) ** 3)
-        amount = jnp.where(amount > room, jnp.maximum(room, 0), amount)
-        rest = rest - amount * image
-        is_open &= dot(rest, rest, MATRIX) > share**2
-        return u + amount * heading, rest, heading, slope, is_open, steps + 1
+    def pulled_back(v: Array) -> tuple[Array, Array]:
+        return jnp.conj(transposed(jnp.conj(v))[0]), v
 
-    start = jnp.zeros_like(b), b, jnp.zeros_like(b), jnp.zeros_like(size), size > 0, 0
-    u, rest, *_ = while_loop(lambda s: jnp.any(s[4]) & (s[5] < _MOST_PRODUCTS), step, start)
-    return u * size, length(rest, MATRIX)
+    found = conjugate_gradients(
+        lambda d: pulled_back(linear(d[0])),
+        pulled_back(b),
+        lambda u, v: dot(u[0], v[0], MATRIX),
+        epsilon(b) ** 1.5,
+        _MOST_PRODUCTS,
+        radius=None if radius is None else radius * safe_reciprocal(size),
+        enough=lambda rest: dot(rest[1], rest[1], MATRIX) <= share**2,
+    )
+    return found.u[0] * size, length(found.residual[1], MATRIX)

@@ -11,11 +11,10 @@ from rgeo._numerics import series
 from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import safe_sqrt
 from rgeo.manifolds._calling import with_conventions
-from rgeo.manifolds._forms import overrides
 from rgeo.manifolds._operations import POINT, SCALAR, SUM, WEIGHT, Operation
 from rgeo.manifolds._shapes import scalar
 from rgeo.manifolds._wrapper import Wrapper, forward
-from rgeo.manifolds.base import Manifold, lacks
+from rgeo.manifolds.base import Manifold, lacks, overrides
 from rgeo.manifolds.euclidean import Euclidean
 from rgeo.manifolds.lorentz import Lorentz
 from rgeo.manifolds.poincare_ball import PoincareBall

@@ -3,19 +3,33 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from rgeo._numerics.dtypes import drift_tolerance, round_to
 from rgeo._numerics.guards import keep_if_zero, length, rescaling, safe_sqrt
+from rgeo._numerics.shortcuts import everywhere
 from rgeo._numerics.sums import Axes, dot
 from rgeo.manifolds._calling import apply_conventions
-from rgeo.manifolds._forms import Function, overrides
+from rgeo.manifolds._operations import (
+    CONSTRUCTORS,
+    DISTANCES,
+    KEY,
+    OPERATIONS,
+    SHAPED_LIKE_POINTS,
+    STATIC,
+    STEP_METHODS,
+)
+from rgeo.manifolds._pairs import by_product, by_rows
 from rgeo.manifolds._pytree import Value
-from rgeo.manifolds._shapes import Shape
+from rgeo.manifolds._shapes import Shape, storable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type["Manifold"])
 
 
 def missing(advice: str = "") -> Callable[[Function], Function]:
@@ -24,12 +38,24 @@ def missing(advice: str = "") -> Callable[[Function], Function]:
     def mark(stub: Function) -> Function:
         @functools.wraps(stub)
         def refuse(manifold: "Manifold", *args: Any) -> Any:
-            raise lacks(manifold, stub.__name__, advice)
+            raise lacks(manifold, stub.__name__.lstrip("_"), advice)
 
         vars(refuse)["is_missing"] = True
         return cast(Function, refuse)
 
     return mark
+
+
+def iterative(method: Function) -> Function:
+    """Marks a method that is a search, which is slow and may fail."""
+    vars(method)["is_iterative"] = True
+    return method
+
+
+def built_in(cls: Class) -> Class:
+    """Marks one of rgeo's geometries, as the class that `_is_overridden` compares with."""
+    cls._built_in = cls
+    return cls
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,10 +87,40 @@ class Manifold(Value):
     """
 
     allows_complex: ClassVar[bool] = False
+    # Whether `retract` drops a step's normal part, and lands from slightly off, by itself.
+    _retracts_any_array: ClassVar[bool] = False
+    _built_in: ClassVar[type["Manifold"] | None] = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Checks, broadcasts and compiles the arguments of each operation that `cls` defines."""
         super().__init_subclass__(**kwargs)
         apply_conventions(cls)
+
+    def _is_overridden(self, *methods: str) -> bool:
+        """Whether a user's class has its own version of one of these.
+
+        A method that does their work itself asks this first, and then calls them instead.
+        """
+        return overrides(self, self._built_in or Manifold, methods)
+
+    def _special_case(self) -> "Manifold":
+        """An equal manifold with shorter formulas, if the parameters are known to give one."""
+        return self
+
+    def _provides(self, name: str, searches: bool) -> bool:
+        """`has`, as far as it can be read from the class."""
+        method = getattr(type(self), name)
+        needs = OPERATIONS[name].needs if name in OPERATIONS else ((),)
+        if hasattr(method, "is_missing"):
+            return False
+        if hasattr(method, "is_iterative") and not searches:
+            # It gives way to a subclass's own formula for what it is made from.
+            sources = [getattr(type(self), need) for group in needs for need in group]
+            return any(not hasattr(source, "is_iterative") for source in sources)
+        return defines(self, name) or any(
+            all(defines(self, need) and self._provides(need, searches) for need in group)
+            for group in needs
+        )
 
     # Facts of shape and dtype
 
@@ -629,8 +685,199 @@ class Manifold(Value):
         """
         return self.project_tangent(x, coordinates)
 
+    # What optimisers build their steps from
+
+    def accumulate(
+        self, x: Array, egrad: Array, buffer: Array, old: Array, new: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        """Carries a momentum buffer to `x`, and mixes the Riemannian gradient into it.
+
+        This is all the geometry in the `update` of Adam and of momentum SGD. The default calls
+        `gradient`, `carry`, the frame and `inner` in turn. A manifold overrides it where those can
+        share their sums or factorisations. Results that an optimiser leaves unused cost nothing.
+
+        Args:
+            x: Points, of shape `(..., *point)`.
+            egrad: The Euclidean gradient at `x`, of the same shape.
+            buffer: What `to_frame` gave at an earlier point, of the same shape.
+            old: The buffer's weight: one number, or one for each point, with its axes at size 1.
+            new: The gradient's weight, shaped like `old`.
+
+        Returns:
+            The new buffer, the tangent vector that it stands for, the Riemannian gradient, and the
+            gradient's squared length: one number for each point, or each factor of a product.
+
+        Raises:
+            ValueError: If the arrays cannot hold points of one shape, or do not broadcast.
+
+        Examples:
+            >>> buffer, _, _, square = rgeo.Sphere().accumulate((1, 0), (5, 4), (1, 2), 0.5, 0.5)
+            >>> buffer.tolist(), float(square)
+            ([0.0, 3.0], 16.0)
+        """
+        gradient = self.gradient(x, egrad)
+        buffer = old * self.carry(x, buffer) + new * self.to_frame(x, gradient)
+        return buffer, self.from_frame(x, buffer), gradient, self._factor_squares(x, gradient)
+
+    def _take_step(self, x: Array, u: Array) -> Array:
+        """Retracts along the tangent part of any array `u`, leaving no drift behind."""
+        if self._retracts_any_array and not self._is_overridden(*STEP_METHODS):
+            return self.retract(x, u)
+        y = self.retract(x, self.project_tangent(x, u))
+        return keep_if_zero(u, x, self.project(y), self._axes(y.shape))
+
+    def _additive_step(self, x: Array, u: Array, dtype: DTypeLike) -> Array:
+        """What to add to `x`, which is stored in `dtype`, to arrive where `_take_step` does."""
+        step = round_to(storable(self, x, self._take_step(x, u), dtype) - x, dtype)
+        if not self._has_boundary:
+            return step
+        # The sum cancels where a value shrinks a lot, and may then round onto the edge.
+        for shorter in (1 - 4 * float(jnp.finfo(dtype).eps), 1 / 2, 0):
+            inside = self.residual(round_to(x + step, dtype)) < 1
+            share = jnp.expand_dims(jnp.where(inside, 1, shorter), self._axes(x.shape))
+            step = round_to(step * share, dtype)
+        return step
+
+    def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
+        """What to add to `x`, which an added update has left slightly off, to be on the manifold.
+
+        It is 0 within the rounding of `dtype`, which `x` is stored in. It is NaN from a residual of
+        1 on, which no usual step causes.
+        """
+        residual = jnp.expand_dims(self.residual(lax.stop_gradient(x)), self._axes(x.shape))
+        is_on = residual <= drift_tolerance(dtype)
+        way = lax.cond(everywhere(is_on), lambda: jnp.zeros_like(x), lambda: self.project(x) - x)
+        return jnp.where(is_on, 0, jnp.where(residual < 1, way, jnp.nan))
+
+    @property
+    def _tolerates_drift(self) -> bool:
+        """Whether gradients and frames at such an `x` are those at the end of `_way_back`."""
+        return False
+
+    def _position(self, x: Array) -> Array:
+        """What a lifted optimiser takes for `x`: its normal part, plus the way from the origin."""
+        if not has(self, "decay_update", x):
+            return x
+        inward = decay_velocity(self, x, jnp.ones((), x.real.dtype))
+        return x - self.carry(x, x) - self.to_frame(x, inward)
+
+    def _factor_squares(self, x: Array, u: Array) -> Array:
+        """The squared length of each factor of `u`: each part that Adam scales as a whole.
+
+        Most points are one factor. A product has those of all its manifolds, along a last axis.
+        """
+        return self.inner(x, u, u)
+
+    def _scale_factors(self, u: Array, scales: Array) -> Array:
+        """Multiplies each factor of `u` by its number."""
+        return u * jnp.expand_dims(scales, self._axes(u.shape)).astype(u.dtype)
+
+    @missing("Its points are not orthonormal matrices.")
+    def _landing_step(
+        self, x: Array, egrad: Array, rate: Array, attraction: Array, max_defect: Array
+    ) -> Array:
+        """What to add to `x`, which is near the manifold, to descend and stay near."""
+        raise NotImplementedError
+
+    @missing("Its points are not orthonormal matrices.")
+    def _spectral_direction(self, x: Array, u: Array, tolerance: Array, max_steps: Array) -> Array:
+        """The tangent vector of spectral norm 1 that has the largest `inner` with `u`."""
+        raise NotImplementedError
+
+    # What solvers build on
+
+    def _transport_along(self, x: Array, u: Array, y: Array, v: Array) -> Array:
+        """Moves `v` from `x` to `y`, the end of the step `u`, which may bounce off an edge."""
+        return self.transport(x, y, v)
+
+    @property
+    def _is_closed(self) -> bool:
+        """Whether it has an edge that a step may stop on."""
+        return False
+
+    def _held_back(self, x: Array, u: Array, y: Array) -> Array:
+        """The part of the step `u` from `x` to `y` that such an edge has stopped."""
+        return jnp.zeros_like(u)
+
+    @missing("An l1 weight needs Euclidean, Sphere or Stiefel.")
+    def _shrink(self, x: Array, egrad: Array, weights: Array, rates: Array) -> tuple[Array, Array]:
+        """A proximal gradient step under an l1 penalty, for each unit of rate, and its end.
+
+        Lengths are those of the surrounding space, and a curved point takes the largest of its
+        rates. At a rate of 0 the step is the opposite of the least subgradient, so it vanishes just
+        where `x` is stationary.
+        """
+        raise NotImplementedError
+
+    # What averages and statistics build on
+
+    def _interpolate(self, x: Array, y: Array, t: Array) -> Array:
+        """The geodesic from `x` to `y` at time `t`."""
+        return self.exp(x, t.astype(x.dtype) * self.log(x, y))
+
+    def _approach(self, x: Array, y: Array, share: Array) -> Array:
+        """Goes this share of the way along the geodesic, or the chord if there is no `log`."""
+        if has(self, "_interpolate", x):
+            return self._interpolate(x, y, share)
+        return self.project(x + share.astype(x.dtype) * (y - x))
+
+    def _pair_dists(self, x: Array, y: Array, exact: bool) -> Array:
+        """`dist` for shapes (..., n, 1, *point) and (..., 1, m, *point), in memory of order nm."""
+        return self._pairs(x, y, squared=False, exact=exact)
+
+    def _pair_squares(self, x: Array, y: Array, exact: bool) -> Array:
+        """The same for `squared_dist`."""
+        return self._pairs(x, y, squared=True, exact=exact)
+
+    def _pairs(self, x: Array, y: Array, *, squared: bool, exact: bool) -> Array:
+        if self._pairs_take_a_product and not self._is_overridden(*DISTANCES, "log", "inner"):
+            product = functools.partial(self._pairs_by_product, squared=squared, exact=exact)
+            if (found := by_product(self, product, x, y)) is not None:
+                return found
+        return by_rows(self, self.squared_dist if squared else self.dist, x, y)
+
+    @property
+    def _pairs_take_a_product(self) -> bool:
+        return False
+
+    def _pairs_by_product(self, x: Array, y: Array, *, squared: bool, exact: bool) -> Array:
+        """For sets of shape (batch, n, d) and (batch, m, d).
+
+        A matrix product cancels for close pairs. With `exact`, those are worked out again.
+        """
+        raise NotImplementedError
+
 
 apply_conventions(Manifold)
+
+
+def has(manifold: Manifold, name: str, x: Array | None = None, *, iterative: bool = False) -> bool:
+    """Whether the manifold has the operation of this name.
+
+    Given points `x`, it also finds out an override that only raises `NotImplementedError`.
+    What rests on a search counts only with `iterative`, so that no step comes to depend on one.
+    """
+    if not manifold._provides(name, iterative):
+        return False
+    try:
+        if x is not None and name not in CONSTRUCTORS:
+            _attempt.eval_shape(name, manifold, x)
+    except NotImplementedError:
+        return False
+    return True
+
+
+@jax.jit(static_argnums=0)
+def _attempt(name: str, manifold: Manifold, x: Array) -> Any:
+    examples = dict.fromkeys(SHAPED_LIKE_POINTS, x) | {KEY: jax.random.key(0), STATIC: x.dtype}
+    return getattr(manifold, name)(
+        *(examples.get(kind, 1.0) for kind in OPERATIONS[name].arguments)
+    )
+
+
+def overrides(manifold: Manifold, cls: type, methods: tuple[str, ...]) -> bool:
+    """Whether `manifold` has another version than `cls` of one of these methods."""
+    return any(getattr(type(manifold), name) is not getattr(cls, name) for name in methods)
 
 
 def defines(manifold: Manifold, method: str) -> bool:
@@ -655,6 +902,19 @@ def limit_length(manifold: Manifold, x: Array, u: Array, longest: Array | float)
     size = jnp.expand_dims(manifold.norm(*lax.stop_gradient((x, u * scale))), manifold.point_axes)
     long = size > longest * scale
     return jnp.where(long, u * scale * lax.stop_gradient(jnp.where(long, longest / size, 0)), u)
+
+
+def decay_velocity(manifold: Manifold, x: Array, fraction: Array) -> Array:
+    """The part of `decay_update` that is linear. The rest makes up for the retraction."""
+    start = jnp.zeros_like(fraction)
+    return jax.jvp(lambda f: manifold.decay_update(x, f), (start,), (fraction,))[1]
+
+
+@jax.jit
+def covector(manifold: Manifold, x: Array, u: Array) -> Array:
+    """A Euclidean gradient whose Riemannian gradient is the tangent vector `u`."""
+    slope = jax.grad(lambda v: jnp.sum(manifold.inner(x, u, v)))(jnp.zeros_like(u))
+    return jnp.conj(slope)
 
 
 def standard_normal(key: Array, like: Array) -> Array:

@@ -13,11 +13,13 @@ from rgeo._numerics.guards import keep_if_zero, largest, rescaling
 from rgeo._numerics.linalg import MATRIX, adjoint, from_diagonal, identity_like, matmul, solve
 from rgeo._numerics.loops import while_loop
 from rgeo._numerics.sums import dot
+from rgeo.manifolds._operations import STEP_METHODS
 from rgeo.manifolds._square import SquareDomain
-from rgeo.manifolds.base import Shape, as_residual, limit_length
+from rgeo.manifolds.base import Shape, as_residual, built_in, limit_length
 from rgeo.manifolds.simplex import fisher_hessian, make_positive
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class Birkhoff(SquareDomain):
     """Positive square matrices whose rows and columns sum to 1, under the Fisher metric.
@@ -75,6 +77,18 @@ class Birkhoff(SquareDomain):
             jnp.sqrt(start) + self.to_frame(start, limit_length(self, start, u, 1 / epsilon(x))) / 2
         )
         return keep_if_zero(u, x, _finish(_sinkhorn(make_positive(root**2, MATRIX), 4)), MATRIX)
+
+    def _take_step(self, x: Array, u: Array) -> Array:
+        """`retract` has balanced its end already, so that needs no `project`."""
+        if self._is_overridden(*STEP_METHODS):
+            return super()._take_step(x, u)
+        return self.retract(x, self.project_tangent(x, u))
+
+    def _transport_along(self, x: Array, u: Array, y: Array, v: Array) -> Array:
+        """A step is taken in √x. An entry that passed through 0 now travels the other way."""
+        if self._is_overridden("retract", "transport"):
+            return super()._transport_along(x, u, y, v)
+        return self.transport(x, y, jnp.where(2 * x + u < 0, -v, v))
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """Along the straight line, as there is no `log`."""

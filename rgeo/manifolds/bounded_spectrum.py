@@ -129,6 +129,13 @@ class BoundedSpectrum(Manifold):
     def decay_update(self, x: Array, fraction: Array) -> Array:
         return -fraction * x
 
+    @property
+    def _is_closed(self) -> bool:
+        return True
+
+    def _held_back(self, x: Array, u: Array, y: Array) -> Array:
+        return x + u - y
+
     def _bounds(self, like: Array) -> tuple[Array, Array]:
         return scalar(self.low, like), scalar(self.high, like)
 

@@ -7,11 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics.guards import keep_where
+from rgeo._numerics.flagged import recompute_flagged
+from rgeo._numerics.guards import keep_where, safe_sqrt
+from rgeo._numerics.pairs import Sets, usable_squares
 from rgeo._numerics.sums import Axes
-from rgeo.manifolds.base import Manifold, Shape, as_residual
+from rgeo._numerics.thresholding import threshold
+from rgeo.manifolds._operations import GRADIENT_METHODS, STEP_METHODS
+from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class Euclidean(Manifold):
     """Unconstrained real or complex arrays.
@@ -31,6 +36,7 @@ class Euclidean(Manifold):
     ndim: int = 0
 
     allows_complex: ClassVar[bool] = True
+    _retracts_any_array: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.ndim, int) or self.ndim < 0:
@@ -69,3 +75,41 @@ class Euclidean(Manifold):
 
     def dist(self, x: Array, y: Array) -> Array:
         return self.norm(x, y - x)
+
+    def geodesic_flow(self, x: Array, u: Array) -> tuple[Array, Array]:
+        if self._is_overridden("exp", "project_tangent"):
+            return super().geodesic_flow(x, u)
+        return x + u, u
+
+    def _additive_step(self, x: Array, u: Array, dtype: DTypeLike) -> Array:
+        if self._is_overridden(*STEP_METHODS, "exp"):
+            return super()._additive_step(x, u, dtype)
+        return u
+
+    def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
+        if self._is_overridden("project", "residual"):
+            return super()._way_back(x, dtype)
+        return jnp.zeros_like(x)
+
+    @property
+    def _tolerates_drift(self) -> bool:
+        return not self._is_overridden(*GRADIENT_METHODS)
+
+    def _shrink(self, x: Array, egrad: Array, weights: Array, rates: Array) -> tuple[Array, Array]:
+        return threshold(x, -egrad, jnp.abs(weights), jnp.abs(rates))
+
+    def _position(self, x: Array) -> Array:
+        if self._is_overridden("decay_update", "log", "origin", *GRADIENT_METHODS):
+            return super()._position(x)
+        return x
+
+    @property
+    def _pairs_take_a_product(self) -> bool:
+        return self.ndim > 0
+
+    def _pairs_by_product(self, x: Array, y: Array, *, squared: bool, exact: bool) -> Array:
+        squares, unsure = Sets(x, y).squares()
+        squares = usable_squares(squares, unsure, exact)
+        found = squares if squared else safe_sqrt(squares)
+        method = Euclidean.squared_dist if squared else Euclidean.dist
+        return recompute_flagged(found, unsure, method, Euclidean(1), [x], [y]) if exact else found

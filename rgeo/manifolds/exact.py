@@ -1,13 +1,12 @@
 """A manifold whose optimisers follow geodesics."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from jax import Array
 
-from rgeo.manifolds._moves import decay_velocity
-from rgeo.manifolds._wrapper import Wrapper
-from rgeo.manifolds.base import Manifold, require_manifold
+from rgeo.manifolds._wrapper import Wrapper, own_transports
+from rgeo.manifolds.base import Manifold, decay_velocity, require_manifold
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,11 +39,20 @@ class Exact(Wrapper):
     def _wrapped(self) -> tuple[Manifold, ...]:
         return (self.manifold,)
 
-    def retract(self, x: Array, u: Array) -> Array:
-        return self.manifold.exp(x, u)
+    def retract(self, x: Array, u: Array, **options: Any) -> Array:
+        return self.manifold.exp(x, u, **options)
 
-    def transport(self, x: Array, y: Array, u: Array) -> Array:
-        return self.manifold.parallel_transport(x, y, u)
+    def transport(self, x: Array, y: Array, u: Array, **options: Any) -> Array:
+        return self.manifold.parallel_transport(x, y, u, **options)
 
-    def decay_update(self, x: Array, fraction: Array) -> Array:
+    def decay_update(self, x: Array, fraction: Array, **options: Any) -> Array:
         return decay_velocity(self.manifold, x, fraction)
+
+
+def may_lack_point(manifold: Manifold) -> bool:
+    """Whether a stored state may have no previous point, though this manifold needs one.
+
+    Format version 1 kept none for a subclass of `Stiefel`, `SPD` or a wrapper with a `transport`
+    of its own. Such a buffer is carried for one step, and the point is kept from then on.
+    """
+    return Exact.transport not in own_transports(manifold)

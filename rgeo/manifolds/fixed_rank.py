@@ -1,6 +1,7 @@
 """Matrices of one rank, held as two factors."""
 
 import dataclasses
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +16,10 @@ from rgeo._numerics.linalg import MATRIX, adjoint, matmul
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import Axes, dot
 from rgeo.manifolds._packed import as_shape
-from rgeo.manifolds.base import Manifold, Shape, as_residual
+from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class FixedRank(Manifold):
     """m by n matrices `left @ right.T` of rank r, held as `left` on top of `right`: (m + n, r).
@@ -44,6 +46,8 @@ class FixedRank(Manifold):
     """
 
     shape: tuple[int, int]
+
+    _retracts_any_array: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", as_shape(self.shape, 1))

@@ -5,12 +5,21 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics.linalg import adjoint, identity_like, matmul, solve
+from rgeo._numerics.guards import keep_if_zero
+from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, solve
 from rgeo._numerics.matrix_functions import atan
 from rgeo._numerics.polar import gram, mix, polar
-from rgeo.manifolds._orthonormal import Orthonormal, is_wide, rotate, squared_length_of_log
+from rgeo.manifolds._orthonormal import (
+    Orthonormal,
+    is_wide,
+    resolvable,
+    rotate,
+    squared_length_of_log,
+)
+from rgeo.manifolds.base import built_in
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class Grassmann(Orthonormal):
     """Subspaces, each held as an orthonormal basis: the columns, or the rows if it is wide.
@@ -32,6 +41,11 @@ class Grassmann(Orthonormal):
     def project_tangent(self, x: Array, u: Array) -> Array:
         return u - mix(x, gram(x, u))
 
+    def retract(self, x: Array, u: Array) -> Array:
+        # Stiefel's would also turn the basis within the subspace.
+        y = super().retract(x, self.project_tangent(x, resolvable(u)))
+        return keep_if_zero(u, x, y, MATRIX)
+
     def log(self, x: Array, y: Array) -> Array:
         if is_wide(x):
             return adjoint(self.log(adjoint(x), adjoint(y)))
@@ -46,6 +60,10 @@ class Grassmann(Orthonormal):
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         return squared_length_of_log(self, x, y)
+
+    @property
+    def _turn_weight(self) -> int:
+        return 0
 
     def _reverse(self, x: Array, y: Array, u: Array) -> Array:
         return -self.parallel_transport(x, y, u)

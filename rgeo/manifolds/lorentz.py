@@ -6,6 +6,7 @@ from the space coordinates, and recompute time from those.
 """
 
 import dataclasses
+import math
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -13,15 +14,37 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from rgeo._numerics import ranges, series
-from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import cap_entries, keep_if_zero, keep_where, shorten
-from rgeo._numerics.minkowski import excess, space_dot, space_part, space_sums, with_time
-from rgeo._numerics.sums import ROW, combine, dot, fence, fused_sums, row_sums
-from rgeo.manifolds._gyrospace import Gyrospace, Stretch, gyrate, require_hyperbolic
+from rgeo._numerics.dtypes import drift_tolerance, epsilon
+from rgeo._numerics.flagged import recompute_flagged
+from rgeo._numerics.guards import (
+    asinh_sqrt,
+    cap_entries,
+    direction,
+    keep_where,
+    measure,
+    safe_reciprocal,
+    shorten,
+    shrinking,
+    with_derivative_of,
+)
+from rgeo._numerics.minkowski import (
+    excess,
+    space_dot,
+    space_part,
+    space_sums,
+    times_and_sums,
+    with_time,
+)
+from rgeo._numerics.pairs import Sets
+from rgeo._numerics.shortcuts import fall_back, keeps_its_digits, repair_rows
+from rgeo._numerics.sums import ROW, combine, dot, row_sums
+from rgeo.manifolds._gyrospace import Gyrospace, Stretch, gyrate, plane_sinhs, require_hyperbolic
+from rgeo.manifolds._operations import GRADIENT_METHODS
 from rgeo.manifolds._shapes import scalar
-from rgeo.manifolds.base import Shape, as_residual, limit_length
+from rgeo.manifolds.base import Shape, as_residual, built_in
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class Lorentz(Gyrospace):
     """Vectors (t, s), time first, with t > 0 and |s|² - t² = -1/c.
@@ -76,7 +99,7 @@ class Lorentz(Gyrospace):
         return self.project(jnp.zeros(shape, dtype))
 
     def project_tangent(self, x: Array, u: Array) -> Array:
-        return self._tangent(x, u + self._c(x) * self._time(x) * self._normal_part(x, u)[0] * x)
+        return self._tangent(x, u + self._c(x) * self._time(x) * self._normal_part(x, u) * x)
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         return dot(self._sharp_frame(x, u), self._sharp_frame(x, v), ROW)
@@ -90,25 +113,98 @@ class Lorentz(Gyrospace):
         return self.gradient(x, ehvp) + self._c(x) * dot(x, egrad, ROW) * u
 
     def retract(self, x: Array, u: Array) -> Array:
-        v = self.project_tangent(x, cap_entries(u, ranges.longest_step(u), ROW))
-        cosh = jnp.hypot(1, self.norm(x, v)[..., None] / self._radius(x))
-        return keep_if_zero(u, x, self.project(cosh * x + v), ROW)
+        """cosh x + v, for the tangent part v of `u`, with cosh² = 1 + c|v|².
+
+        Taking from u the multiple b x that has its time leaves w, with the same tangent part. In
+        radii, ⟨x, u⟩ is then x·w - b, and |v|² is |w|² + (x·w)², in which nothing cancels.
+        """
+        if self._is_overridden("project_tangent"):
+            u = self.project_tangent(x, cap_entries(u, ranges.longest_step(u), ROW))
+        radius, damping = self._radius(x), ranges.damping_of_step(x)
+        (time, _, drift), unit = self._time_and_drift(x, x.dtype), damping / radius
+        rise, height = u[..., :1], time / radius
+        b = unit * rise / height
+        w = unit * u - b / radius * x
+        xw, ww = times_and_sums([], [(x, w), (w, w)])
+        normal, ww = xw / radius - b, jnp.minimum(ww, float(jnp.finfo(x.dtype).max))
+
+        # As in `_normal_part`, a product that is only rounding or drift counts as 0.
+        size = lax.stop_gradient(jnp.sqrt(ww) + abs(b) * height)
+        noise = height * (32 * epsilon(x) * size + 4 * unit * abs(drift))
+        is_noise = ~((abs(normal) > noise) & jnp.isfinite(normal))
+        normal = keep_where(is_noise, jnp.zeros_like(normal), normal)
+
+        # Two factors, usually 1, keep the step and then the point safe to square.
+        most = ranges.safe_to_square(x) / height / jnp.maximum(size / height, abs(normal))
+        undamp = lax.stop_gradient(jnp.minimum(1 / damping, most))
+        length2 = undamp * ww * undamp + (undamp * (normal + b)) ** 2
+        cosh = jnp.sqrt(1 + length2)
+        fit = lax.stop_gradient(jnp.minimum(1, ranges.largest_coordinate(x) / (cosh * time)))
+
+        of_x, of_u = length2 / (1 + cosh) + undamp * normal, undamp * damping
+        y = with_time(time + (of_x * time + of_u * rise), fit * (x + (of_u * u + of_x * x)))
+        is_zero = (rise == 0) & (xw == 0) & (ww == 0)
+        y = keep_where(is_zero & (u == 0), x, y)
+        # After a long step the time has cancelled, and is found again from the rest.
+        is_short = (length2 + undamp * abs(normal) <= 1 / 4) & (fit == 1)
+        is_done = is_zero | (is_short & (not self._is_overridden("project")))
+        return repair_rows(is_done, type(self).project, self, y)
 
     def exp(self, x: Array, u: Array) -> Array:
-        v = limit_length(self, x, u, self._radius(x) * jnp.log(ranges.largest_coordinate(x)))
-        length2 = self._c(x) * self.inner(x, v, v)[..., None]
-        y = series.cosh(length2) * x + series.sinh_over(length2) * v
-        return keep_if_zero(u, x, self.project(y), ROW)
+        c, radius, size, xx = self._c(x), self._radius(x), measure(u), space_dot(x, x)
+        time, v = jnp.sqrt(1 / c + xx), size.damping * u
+        rise = size.damping * u[..., :1]
+        frame = v - combine((rise / (time + radius), x))
+        rough, along = space_sums(frame * frame, frame * x)
+        square = with_derivative_of(
+            rough, _sharpen(*lax.stop_gradient((rough, along, xx, rise, radius)))
+        )
+        share = shrinking(square, radius * math.log(ranges.largest_coordinate(x)))
+        length2 = c * share * square * share
+        cosh = series.cosh(length2)
+        fit = lax.stop_gradient(jnp.minimum(1, ranges.largest_coordinate(x) / (cosh * time)))
+        y = combine((fit * cosh, x), (fit * series.sinh_over(length2) * share * size.damping, u))
+        return keep_where(size.is_zero, x, self._lift(y))
 
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
-        along = self.inner(x, self._chord(x, y), u)[..., None]
-        return self._tangent(y, u + self._c(x) * along / (2 * self._separation(x, y)[1]) * (x + y))
+        radius2, step = 1 / self._c(x), y - x
+        xx, yy, xy, xd, yu = space_sums(x * x, y * y, x * y, x * step, y * u)
+        # ⟨y, u⟩, with the step split along x's ray and across it. It holds for any share.
+        share = lax.stop_gradient(jnp.where(xx > radius2, xd / xx, 0))
+        side, lag = step - share * x, excess(radius2, x, y)
+        across, leftover = space_sums(side * u, side * x)
+        product = across + u[..., :1] * lax.rsqrt(radius2 + xx) * (share * radius2 - lag - leftover)
+        weight = product / (2 * radius2 + lag)
+        along = (yu + weight * (xy + yy)) * lax.rsqrt(radius2 + yy)
+        return with_time(along, u + combine((weight, x), (weight, y)))
 
-    def dist(self, x: Array, y: Array) -> Array:
-        return fence(self._hyperbolic_dist(self._separation(x, y)[0]))
+    def exp_origin(self, u: Array) -> Array:
+        if self._is_overridden("exp", "origin", "project"):
+            return super().exp_origin(u)
+        c, radius, size = self._c(u), self._radius(u), measure(space_part(u))
+        reach = math.log(ranges.largest_coordinate(u)) - jnp.log(jnp.maximum(radius, 1))
+        share = shrinking(size.square, radius * reach)
+        stretch = share * series.sinh_over(c * share * size.square * share)
+        time = jnp.sqrt(1 / c + stretch * size.square * stretch)
+        return with_time(time, combine((stretch * size.damping, u)))
+
+    def log_origin(self, x: Array) -> Array:
+        if self._is_overridden("log", "origin"):
+            return super().log_origin(x)
+        stretch = series.asinh_over(self._c(x) * space_dot(x, x))
+        return with_time(jnp.zeros_like(stretch), combine((stretch, x)))
+
+    def dist_origin(self, x: Array) -> Array:
+        if self._is_overridden("dist", "squared_dist", "origin"):
+            return super().dist_origin(x)
+        return self._radius(x) * asinh_sqrt(self._c(x) * space_dot(x, x))
 
     def mobius_add(self, x: Array, y: Array) -> Array:
-        return self.project(x + y + self._boost(x, y)[0] * x)
+        boost, times = self._boost(x, y)
+        fit = lax.stop_gradient(
+            jnp.minimum(1, ranges.largest_coordinate(x) / times / (1 + abs(boost)))
+        )
+        return self._lift(fit * (x + y) + combine((fit * boost, x)))
 
     def gyration(self, x: Array, y: Array, z: Array) -> Array:
         c, radius = self._c(x), self._radius(x)
@@ -120,16 +216,17 @@ class Lorentz(Gyrospace):
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """Longer than the geodesic, by as much as `retract` falls short."""
-        xx, radius = space_dot(x, x), self._radius(x)
-        share = -decay_share(self._c(x) * xx, fraction) / radius
-        return with_time(share * xx, combine((share * jnp.sqrt(radius**2 + xx), x)))
+        time, xx, _ = self._time_and_drift(x, x.dtype)
+        shrink = fraction * series.asinh_over(self._c(x) * xx)
+        share = -shrink * series.sinh_over(shrink**2 * self._c(x) * xx) / self._radius(x)
+        return with_time(share * xx, combine((share * time, x)))
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         return self.project(cap_entries(x, float(jnp.finfo(dtype).max), ROW))
 
     def _keep_tangent(self, x: Array, u: Array, dtype: DTypeLike) -> Array:
         """Projecting would multiply the rounding in `u`'s time by the square of `x`'s."""
-        is_rounding = self._normal_part(x, u, float(jnp.finfo(dtype).eps))[0] == 0
+        is_rounding = self._normal_part(x, u, float(jnp.finfo(dtype).eps)) == 0
         return jnp.where(is_rounding, self._tangent(x, u), u)
 
     def to_frame(self, x: Array, u: Array) -> Array:
@@ -150,25 +247,82 @@ class Lorentz(Gyrospace):
     def carry(self, x: Array, coordinates: Array) -> Array:
         return space_part(coordinates)
 
+    def accumulate(
+        self, x: Array, egrad: Array, buffer: Array, old: Array, new: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        """The gradient goes straight to the frame. By way of a tangent vector, it would cancel."""
+        if self._is_overridden(*GRADIENT_METHODS):
+            return super().accumulate(x, egrad, buffer, old, new)
+        radius, (time, xx, _) = self._radius(x), self._time_and_drift(x, x.dtype)
+        rise, xg, xb, gg = times_and_sums([egrad], [(x, egrad), (x, buffer), (egrad, egrad)])
+        outward = (rise + xg / (time + radius)) / radius
+
+        def frame() -> Array:
+            return space_part(egrad + outward * x)
+
+        buffer = old * space_part(buffer) + new * frame()
+        squares = gg + outward * (2 * xg + outward * xx)
+        # Far out, the point's time magnifies what the sums have lost.
+        holds = keeps_its_digits(squares, gg + outward * xx * outward) & (time < 1024 * radius)
+        quick = [squares, old * xb + new * (xg + outward * xx)]
+        squares, along = fall_back(x, holds, quick, lambda: [*space_sums(frame() ** 2, x * buffer)])
+        velocity = with_time(along / radius, buffer + along / radius / (time + radius) * x)
+        return buffer, velocity, self.gradient(x, egrad), squares[..., 0]
+
+    def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
+        if self._is_overridden("project", "residual"):
+            return super()._way_back(x, dtype)
+        time, _, drift = self._time_and_drift(x, dtype)
+        return with_time(jnp.where(abs(drift) < time, -drift, jnp.nan), jnp.zeros_like(x))
+
+    def _factor_squares(self, x: Array, u: Array) -> Array:
+        if self._is_overridden("inner"):
+            return super()._factor_squares(x, u)
+        return row_sums(self.to_frame(x, u) ** 2)[0][..., 0]
+
+    def _interpolate(self, x: Array, y: Array, t: Array) -> Array:
+        """A weighted sum of the ends, because a long step inwards from one end cancels."""
+        if self._is_overridden("exp", "log"):
+            return super()._interpolate(x, y, t)
+        length2 = self._c(x) * self.squared_dist(x, y)[..., None]
+        near, far = (share * series.sinh_over(share**2 * length2) for share in (1 - t, t))
+        return self.project((near * x + far * y) / series.sinh_over(length2))
+
     def _c(self, x: Array) -> Array:
         return scalar(self.c, x)
 
     def _time(self, x: Array) -> Array:
         return jnp.sqrt(1 / self._c(x) + space_dot(x, x))
 
+    def _time_and_drift(self, x: Array, dtype: DTypeLike) -> tuple[Array, Array, Array]:
+        """The time, the space part's square, and by how much the stored time is off.
+
+        Within the rounding of `dtype`, that is 0. All parts of a step share this one pass.
+        """
+        stored, xx = times_and_sums([x], [(x, x)])
+        time = jnp.sqrt(1 / self._c(x) + xx) + 0 * stored  # A NaN in the stored time must show.
+        is_rounding = abs(stored - time) <= drift_tolerance(dtype) * time
+        return time, xx, jnp.where(is_rounding, 0, stored - time)
+
+    def _lift(self, y: Array) -> Array:
+        """The point with this space part, which is in range."""
+        return self.project(y) if self._is_overridden("project") else with_time(self._time(y), y)
+
     def _tangent(self, x: Array, u: Array) -> Array:
         """The tangent vector with `u`'s space part."""
         return with_time(space_dot(combine((1 / self._time(x), x)), u), u)
 
-    def _normal_part(self, x: Array, u: Array, rounding: float = 0) -> tuple[Array, Array]:
-        """⟨x, u⟩ / t, and the sum of `u`'s magnitudes.
+    def _normal_part(self, x: Array, u: Array, rounding: float = 0) -> Array:
+        """⟨x, u⟩ / t.
 
-        A product that is only rounding counts as 0, because far out it would swamp `u`.
+        A product that is only rounding counts as 0, because far out it would swamp `u`. So does one
+        that is about the drift in `x`'s time, which an optimiser's update takes back.
         """
-        terms = with_time(-u[..., :1], x * u * (1 / self._time(x)))
-        product, noise, size = fused_sums((terms, jnp.abs(terms), jnp.abs(u)), ROW)
-        lost = jnp.abs(product) <= max(rounding, 16 * epsilon(x)) * noise
-        return keep_where(lost, jnp.zeros_like(product), product), lax.stop_gradient(size)
+        time, _, drift = self._time_and_drift(x, x.dtype)
+        terms = with_time(-u[..., :1], x * u * (1 / time))
+        product, size = row_sums(terms, jnp.abs(terms))
+        lost = jnp.abs(product) <= max(rounding, 16 * epsilon(x)) * size + 4 * abs(drift)
+        return keep_where(lost, jnp.zeros_like(product), product)
 
     def _sharp_frame(self, x: Array, u: Array) -> Array:
         """`to_frame`, with its radial part, which cancels, set from `u`'s time."""
@@ -206,8 +360,46 @@ class Lorentz(Gyrospace):
     def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:
         return self.project(jnp.concatenate([cosh, sinh], -1))
 
+    def _in_ball(self, x: Array) -> tuple[Array, Array]:
+        share = self._radius(x) / (self._time(x) + self._radius(x))
+        return space_part(combine((share, x))), 2 * share
 
-def decay_share(sinh2: Array, fraction: Array) -> Array:
-    """`Lorentz.decay_update` is, in the frame, minus this share of the point's space part."""
-    shrink = fraction * series.asinh_over(sinh2)
-    return shrink * series.sinh_over(shrink**2 * sinh2)
+    def _pair_separations(self, x: Array, y: Array, exact: bool) -> Array:
+        (p, gap_x), (q, gap_y) = self._in_ball(x), self._in_ball(y)
+        half2, unsure = Sets(p, q, rounded=True).squares(1 / gap_x, 1 / gap_y)
+        if not exact:
+            return jnp.abs(half2)
+        radius2 = 1 / self._c(x)
+        return recompute_flagged(half2, unsure, lambda *a: excess(*a) / 2, radius2, [x], [y])
+
+    def _plane_sinh(self, x: Array, point: Array, normal: Array) -> Array:
+        normal = direction(normal, ROW)
+        chord = self._toward(point, x, lambda half2, cosh2: jnp.ones_like(half2))
+        along = self.inner(point, chord, normal) * safe_reciprocal(self.norm(point, normal))
+        return along[..., None]
+
+    def _plane_sinhs(self, x: Array, point: Array, normal: Array) -> Array:
+        sets = (x, *self._in_ball(x)), (point, *self._in_ball(point))
+        unit = direction(self._sharp_frame(point, normal), ROW)
+        return plane_sinhs(self._c(x), *sets, unit, _close_plane_sinh, rounded=True)
+
+
+def _sharpen(square: Array, along: Array, xx: Array, rise: Array, radius: Array) -> Array:
+    """The frame's squared length, with its radial part, which cancels, set from the time."""
+    inverse = lax.rsqrt(xx)
+    found, radial = along * inverse, radius * rise * inverse
+    across2 = square - found * found
+    sharp = jnp.where(across2 > 16 * epsilon(xx) * square, across2, 0) + radial * radial
+    return jnp.where(
+        (xx > 4 * radius**2) & (abs(found - radial) <= 64 * epsilon(xx) * abs(rise)), sharp, square
+    )
+
+
+def _close_plane_sinh(
+    c: Array, x: Array, gap_x: Array, p: Array, gap_p: Array, unit: Array, bend: Array
+) -> Array:
+    """From the space parts' difference, because that of the points in the ball is rounded."""
+    x, p = space_part(x), space_part(p)
+    rise = c * jnp.sum((x - p) * (x + p)) / (2 / gap_x + 2 / gap_p - 2)
+    step = x - p - rise * gap_p / 2 * p
+    return jnp.sum(step * (unit - bend * gap_x / 2 * step))

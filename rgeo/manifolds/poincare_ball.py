@@ -6,12 +6,13 @@ from typing import ClassVar
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._numerics.sums import fence
 from rgeo.manifolds._conformal import Conformal
 from rgeo.manifolds._gyrospace import require_hyperbolic
 from rgeo.manifolds._shapes import scalar
+from rgeo.manifolds.base import built_in
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class PoincareBall(Conformal):
     """Vectors with c|x|² < 1, under the metric (2 / (1 - c|x|²))² times the Euclidean one.
@@ -44,6 +45,3 @@ class PoincareBall(Conformal):
 
     def _c(self, x: Array) -> Array:
         return scalar(self.c, x)
-
-    def dist(self, x: Array, y: Array) -> Array:
-        return fence(self._hyperbolic_dist(self._separation(x, y)[0]))

@@ -12,9 +12,10 @@ from rgeo._numerics import ranges
 from rgeo._numerics.dtypes import epsilon, least_positive
 from rgeo._numerics.guards import keep_if_zero
 from rgeo._numerics.sums import Axes
-from rgeo.manifolds.base import Manifold, Shape, as_residual
+from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class Positive(Manifold):
     """Positive numbers, each a point, with the distance |log x - log y|.
@@ -54,6 +55,9 @@ class Positive(Manifold):
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         return (u / x) * (v / x)
 
+    def norm(self, x: Array, u: Array) -> Array:
+        return super().norm(x, u) if self._is_overridden("inner") else jnp.sign(u) * u / x
+
     def gradient(self, x: Array, egrad: Array) -> Array:
         return x * (x * egrad)
 
@@ -82,6 +86,11 @@ class Positive(Manifold):
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         return jnp.clip(x, least_positive(dtype), float(jnp.finfo(dtype).max))
+
+    def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
+        if self._is_overridden("project", "residual"):
+            return super()._way_back(x, dtype)
+        return jnp.where(x > 0, jnp.zeros_like(x), jnp.nan)
 
     def to_frame(self, x: Array, u: Array) -> Array:
         return u / x

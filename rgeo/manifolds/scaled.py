@@ -1,7 +1,7 @@
 """A manifold with its distances multiplied."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -41,6 +41,12 @@ class Scaled(Wrapper):
     @property
     def _wrapped(self) -> tuple[Manifold, ...]:
         return (self.manifold,)
+
+    def accumulate(
+        self, x: Array, egrad: Array, buffer: Array, old: Array, new: Array, **options: Any
+    ) -> tuple[Array, Array, Array, Array]:
+        # Its four results scale by different powers, so it is put together from its parts.
+        return Manifold.accumulate(self, x, egrad, buffer, old, new)
 
     def _leave(self, operation: Operation, kind: Kind, result: Array) -> Array:
         if not operation.power:

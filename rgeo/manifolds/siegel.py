@@ -31,7 +31,7 @@ from rgeo._numerics.linalg import (
 )
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._square import SquareDomain
-from rgeo.manifolds.base import Shape, as_residual, limit_length
+from rgeo.manifolds.base import Shape, as_residual, built_in, limit_length
 from rgeo.manifolds.spd.cone import asymmetry
 from rgeo.manifolds.spd.manifold import SPD
 
@@ -41,6 +41,7 @@ class Siegel(SquareDomain):
     """Complex symmetric matrices under the metric tr(h⁻¹ u h⁻ᵀ v̄), for a height h ≻ 0."""
 
     allows_complex: ClassVar[bool] = True
+    _retracts_any_array: ClassVar[bool] = True
 
     def _height(self, x: Array) -> Array:
         raise NotImplementedError
@@ -132,6 +133,7 @@ class Siegel(SquareDomain):
         return matmul(first, y - x, second.mT) / 2
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class SiegelUpperHalf(Siegel):
     """Complex symmetric matrices whose imaginary part is positive definite.
@@ -165,6 +167,7 @@ class SiegelUpperHalf(Siegel):
         return x + self.from_frame(x, solve(identity_like(z) + 1j * z, 2 * z))
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class SiegelDisk(Siegel):
     """Complex symmetric matrices whose singular values are below 1.

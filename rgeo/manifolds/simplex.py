@@ -12,10 +12,11 @@ from rgeo._numerics.dtypes import epsilon, least_positive
 from rgeo._numerics.guards import largest, rescaling
 from rgeo._numerics.sums import Axes
 from rgeo.manifolds._pullback import Pullback
-from rgeo.manifolds.base import Manifold, Shape, as_residual
+from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
 from rgeo.manifolds.sphere import Sphere
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class Simplex(Pullback):
     """Positive vectors that sum to 1, under the Fisher metric Σ u v / x.
@@ -59,6 +60,12 @@ class Simplex(Pullback):
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         return jnp.maximum(x, least_positive(dtype))
+
+    def _transport_along(self, x: Array, u: Array, y: Array, v: Array) -> Array:
+        """A step is taken in √x. An entry that passed through 0 now travels the other way."""
+        if self._is_overridden("retract", "transport"):
+            return super()._transport_along(x, u, y, v)
+        return self.transport(x, y, jnp.where(2 * x + u < 0, -v, v))
 
     @property
     def _model(self) -> Manifold:

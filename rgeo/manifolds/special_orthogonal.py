@@ -16,9 +16,10 @@ from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import dot
 from rgeo.manifolds._orthonormal import Orthonormal, squared_length_of_log
 from rgeo.manifolds._shapes import require_square
-from rgeo.manifolds.base import Shape
+from rgeo.manifolds.base import Shape, built_in
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class SpecialOrthogonal(Orthonormal):
     """Rotations: real orthogonal matrices of shape (..., n, n) with determinant 1.
@@ -64,6 +65,12 @@ class SpecialOrthogonal(Orthonormal):
 
     def squared_dist(self, x: Array, y: Array) -> Array:
         return squared_length_of_log(self, x, y)
+
+    def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
+        way = super()._way_back(x, dtype)
+        if x.shape[-1] > 3:  # The determinant would take a factorisation. No step changes its sign.
+            return way
+        return jnp.where(lapack.det(lax.stop_gradient(x))[..., None, None] > 0, way, jnp.nan)
 
     def _reverse(self, x: Array, y: Array, u: Array) -> Array:
         return -matmul(y, adjoint(x), u)

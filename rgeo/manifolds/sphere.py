@@ -2,35 +2,48 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from rgeo._numerics import ranges, series
 from rgeo._numerics.arguments import is_traced, require_positive
-from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.dtypes import drift_tolerance, epsilon
+from rgeo._numerics.flagged import recompute_flagged
 from rgeo._numerics.guards import (
+    asin_sqrt,
     cap_entries,
     direction,
     keep_if_zero,
+    keep_where,
     length,
+    measure,
+    safe_reciprocal,
     safe_sqrt,
+    shrinking,
 )
+from rgeo._numerics.pairs import MOST_CANCELLED, Sets, usable_squares
 from rgeo._numerics.polar import polar
-from rgeo._numerics.sums import Axes, dot
+from rgeo._numerics.shortcuts import fall_back, keeps_its_digits, repair_rows
+from rgeo._numerics.sums import ROW, Axes, combine, dot, fused_sums, row_sums
+from rgeo._numerics.thresholding import tangent_threshold
+from rgeo.manifolds._operations import GRADIENT_METHODS, STEP_METHODS
 from rgeo.manifolds._shapes import scalar
-from rgeo.manifolds.base import Manifold, Shape, as_residual
+from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sphere(Manifold):
     """Vectors of a fixed length, of shape (..., d) unless `axis` says otherwise.
 
-    `retract` steps and normalises, and `transport` projects.
+    `retract` steps and normalises, and `transport` projects. Distances, `log` and tangent parts
+    depend on the points' directions alone, so vectors of any length but 0 may stand for them.
 
     Args:
         axis: The axis, or tuple of axes, that the length is taken over.
@@ -56,6 +69,7 @@ class Sphere(Manifold):
     subspace: ArrayLike | None = None
 
     leaf_fields: ClassVar[tuple[str, ...]] = ("radius", "subspace")
+    _retracts_any_array: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_positive(radius=self.radius)
@@ -103,53 +117,165 @@ class Sphere(Manifold):
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
         """The first coordinate axis; with a subspace, the axis nearest to it, projected."""
-        nearest = self._confine(self._best_axis(self._reach(jnp.zeros(shape, dtype))))
-        return scalar(self.radius, nearest) * direction(nearest, self.point_axes)
+        like, size = jnp.zeros(shape, dtype), math.prod(shape[axis] for axis in self.point_axes)
+        if self.subspace is None:
+            row = jnp.eye(1, size, dtype=like.dtype)[0]
+        else:
+            basis = self._basis(like)
+            row = direction(basis[jnp.argmax(jnp.sum(basis**2, -1))], ROW)
+        rows = lax.broadcast_to_rank(row, len(shape) - len(self.point_axes) + 1)
+        return like + scalar(self.radius, like) * self._from_rows(rows, shape)
 
     def project_tangent(self, x: Array, u: Array) -> Array:
-        return self._confine(u - dot(x, u, self.point_axes) / scalar(self.radius, x) ** 2 * x)
+        xx, xu = fused_sums((x * x, x * u), self.point_axes)
+        return self._confine(u - combine((xu * safe_reciprocal(xx), x)))
 
     def hessian(self, x: Array, egrad: Array, ehvp: Array, u: Array) -> Array:
         bend = dot(x, egrad, self.point_axes) / scalar(self.radius, x) ** 2
         return self.gradient(x, ehvp - bend * u)
 
     def retract(self, x: Array, u: Array) -> Array:
-        v = cap_entries(u, ranges.safe_to_square(u), self.point_axes)
-        return keep_if_zero(u, x, self.project(x + self.project_tangent(x, v)), self.point_axes)
+        """The end's length follows from the step's sums, unless a long step makes them cancel."""
+        if self.subspace is not None or self._is_overridden("project", "project_tangent"):
+            v = cap_entries(u, ranges.safe_to_square(u), self.point_axes)
+            return keep_if_zero(u, x, self.project(x + self.project_tangent(x, v)), self.point_axes)
+        radius, damping = scalar(self.radius, x), ranges.damping_of_step(x)
+        xx, uu, xu = fused_sums((x * x, u * u, x * (u * (damping / radius))), self.point_axes)
+        # A step that is too long to square has lost the starting point in its rounding, even cut.
+        cut = jnp.where(jnp.isfinite(uu), 1, jnp.full_like(uu, 2**-20))
+        along = cut * xu * (radius * safe_reciprocal(xx) / damping)
+        is_short, is_zero = uu <= xx / 4, uu == 0
+        square = jnp.where(is_short, xx + (uu - along * xx * along), radius**2)
+        scale = keep_where(is_zero, jnp.ones_like(square), radius * lax.rsqrt(square))
+        y = keep_where(is_zero & (u == 0), x, scale * (x + (cut * u - along * x)))
+        return repair_rows(is_short, Sphere._normalise, self, y)
 
     def exp(self, x: Array, u: Array) -> Array:
-        radius, axes = scalar(self.radius, x), self.point_axes
-        v = cap_entries(u, radius / epsilon(x), axes)  # Past this, rounding hides the angle.
-        angle2 = dot(v / radius, v / radius, axes)
-        y = self.project(series.cos(angle2) * x + series.sin_over(angle2) * v)
-        return keep_if_zero(u, x, y, axes)
+        radius, size = scalar(self.radius, x), measure(u, self.point_axes)
+        share = shrinking(size.square, radius / epsilon(x))  # Past this, rounding hides the angle.
+        angle2 = size.square * (share / radius) ** 2
+        y = combine((series.cos(angle2), x), (series.sin_over(angle2) * share * size.damping, u))
+        if self.subspace is not None or self._is_overridden("project"):
+            return keep_where(size.is_zero, x, self.project(y))
+        (square,) = fused_sums((y * y,), self.point_axes)
+        return keep_where(size.is_zero, x, combine((radius * lax.rsqrt(square), y)))
 
     def log(self, x: Array, y: Array) -> Array:
         """From a point to its antipode, the geodesic that sets out along a coordinate axis."""
-        radius, axes = scalar(self.radius, x), self.point_axes
-        apart, together = (dot(chord, chord, axes) for chord in (x - y, x + y))
-        near, angle2 = apart <= together, squared_angle(apart, together)
-        # Both chords have y's tangent part, and the shorter one holds it without cancellation.
-        chord = jnp.where(near, y - x, y + x)
-        across = self.project_tangent(x, chord)
-        lost = length(across, axes) <= 8 * epsilon(x) * length(chord, axes)
-        any_way = self._best_axis(self._reach(x) - (x / radius) ** 2)
-        heading = direction(self.project_tangent(x, jnp.where(lost, any_way, across)), axes)
-        short = across / series.sin_over(jnp.where(near, angle2, 0))
-        return jnp.where(near, short, radius * safe_sqrt(angle2) * heading)
+        shape = jnp.broadcast_shapes(x.shape, y.shape)
+        x, y = self._as_rows(x), self._as_rows(y)
+        arc = _arc(x, y, _squared_angle_of_chords)
+        rows = combine((arc.stretch, arc.chord), (-arc.stretch * arc.along, x))
+        return self._from_rows(rows, shape)
 
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
         radius, axes = scalar(self.radius, x), self.point_axes
-        v = self.log(x, y) / radius
+        v, outward = self.log(x, y) / radius, self._at_radius(x) / radius
         angle2 = dot(v, v, axes)
-        turn = series.sin_over(angle2 / 4) ** 2 / 2 * v + series.sin_over(angle2) * x / radius
+        turn = series.sin_over(angle2 / 4) ** 2 / 2 * v + series.sin_over(angle2) * outward
         return self.project_tangent(y, u - dot(v, u, axes) * turn)
 
     def squared_dist(self, x: Array, y: Array) -> Array:
-        return scalar(self.radius, x) ** 2 * _squared_angle(self, x, y)
+        angle2 = _squared_angle(self._as_rows(x), self._as_rows(y))[..., 0]
+        return scalar(self.radius, x) ** 2 * angle2
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         return jnp.zeros_like(x)
+
+    def accumulate(
+        self, x: Array, egrad: Array, buffer: Array, old: Array, new: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        """One pass takes the sums, which give the gradient's length too, unless that cancels."""
+        if self.subspace is not None or self._is_overridden(*GRADIENT_METHODS):
+            return super().accumulate(x, egrad, buffer, old, new)
+        axes, inverse = self.point_axes, safe_reciprocal(self._square(x))
+        xg, xb, gg = fused_sums((x * egrad, x * buffer, egrad * egrad), axes)
+
+        def gradient() -> Array:
+            return egrad - xg * inverse * x
+
+        buffer = old * (buffer - xb * inverse * x) + new * gradient()
+        rest = gg - xg * inverse * xg
+        squares = fall_back(x, keeps_its_digits(rest, gg), rest, lambda: self._square(gradient()))
+        return buffer, buffer, gradient(), squares.squeeze(axes)
+
+    def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
+        if self.subspace is not None or self._is_overridden("residual", *STEP_METHODS):
+            return super()._way_back(x, dtype)
+        size = jnp.sqrt(self._square(x)) / scalar(self.radius, x)
+        share = jnp.where(abs(size - 1) <= drift_tolerance(dtype), 0, 1 / size - 1)
+        return jnp.where(abs(size - 1) < 1, share, jnp.nan) * x
+
+    @property
+    def _tolerates_drift(self) -> bool:
+        return self.subspace is None and not self._is_overridden(*GRADIENT_METHODS)
+
+    def _position(self, x: Array) -> Array:
+        return super()._position(x) if self._is_overridden("decay_update", "to_frame") else x
+
+    def _factor_squares(self, x: Array, u: Array) -> Array:
+        if self._is_overridden("inner"):
+            return super()._factor_squares(x, u)
+        return self._square(u).squeeze(self.point_axes)
+
+    def _shrink(self, x: Array, egrad: Array, weights: Array, rates: Array) -> tuple[Array, Array]:
+        """A unit vector is an orthonormal matrix of one column."""
+        if self.subspace is not None:
+            return super()._shrink(x, egrad, weights, rates)
+        radius = scalar(self.radius, x)
+        arrays = jnp.broadcast_arrays(x / radius, egrad, weights, rates / radius)
+        found = tangent_threshold(*(self._flatten(a)[..., None] for a in arrays))
+        step, end = (self._from_rows(a[..., 0], arrays[0].shape) for a in found)
+        return step, radius * direction(end, self.point_axes)
+
+    def _provides(self, name: str, searches: bool) -> bool:
+        return super()._provides(name, searches) and (name != "_shrink" or self.subspace is None)
+
+    @property
+    def _pairs_take_a_product(self) -> bool:
+        return self.point_axes == ROW
+
+    def _pairs_by_product(self, x: Array, y: Array, *, squared: bool, exact: bool) -> Array:
+        x, y, radius = self._as_rows(x), self._as_rows(y), scalar(self.radius, x)
+        sine2, unsure = Sets(x, y).squares(*(lax.rsqrt(s) / 2 for s in row_sums(x * x, y * y)))
+        unsure |= sine2 > 1 - MOST_CANCELLED / 2
+        angles = 2 * asin_sqrt(usable_squares(sine2, unsure, exact))
+
+        def careful(_: None, x: Array, y: Array) -> Array:
+            return _squared_angle(x, y) if squared else safe_sqrt(_squared_angle(x, y))
+
+        found = angles**2 if squared else angles
+        found = recompute_flagged(found, unsure, careful, None, [x], [y]) if exact else found
+        return found * (radius**2 if squared else radius)
+
+    def _square(self, u: Array) -> Array:
+        return fused_sums((u * u,), self.point_axes)[0]
+
+    def _normalise(self, y: Array) -> Array:
+        """Scales vectors to the radius. They may be too long to square, but not too short."""
+        size = measure(y, self.point_axes)
+        return combine((scalar(self.radius, y) * lax.rsqrt(size.square) * size.damping, y))
+
+    def _at_radius(self, x: Array) -> Array:
+        """Vectors as points. One that is a point keeps its bits, so close pairs keep digits."""
+        size = lax.stop_gradient(jnp.sqrt(self._square(x)) / scalar(self.radius, x))
+        is_point = abs(size - 1) <= drift_tolerance(x.dtype)
+        return jnp.where(is_point, 1, jnp.where(size < jnp.inf, 1 / size, jnp.nan)) * x
+
+    def _flatten(self, a: Array) -> Array:
+        count = len(self.point_axes)
+        return lax.collapse(jnp.moveaxis(a, self.point_axes, range(-count, 0)), a.ndim - count)
+
+    def _as_rows(self, x: Array) -> Array:
+        """Points along one last axis, in the subspace's coordinates if there is one."""
+        rows = self._flatten(self._at_radius(self._confine(x)))
+        return rows if self.subspace is None else rows @ self._basis(x)
+
+    def _from_rows(self, rows: Array, shape: Shape) -> Array:
+        rows = rows if self.subspace is None else rows @ self._basis(rows).T
+        sizes = [shape[axis] for axis in self.point_axes]
+        moved = rows.reshape(*rows.shape[:-1], *sizes)
+        return jnp.moveaxis(moved, range(-len(sizes), 0), self.point_axes)
 
     def _basis(self, x: Array) -> Array:
         return polar(jnp.asarray(self.subspace, x.dtype))
@@ -161,25 +287,8 @@ class Sphere(Manifold):
         basis, (axis,) = self._basis(u), self.point_axes
         return jnp.moveaxis(jnp.moveaxis(u, axis, -1) @ basis @ basis.T, -1, axis)
 
-    def _reach(self, x: Array) -> Array:
-        """How much of each coordinate axis lies in the subspace, shaped like `x`."""
-        if self.subspace is None:
-            return jnp.ones_like(x)
-        (axis,) = self.point_axes
-        reach = jnp.sum(self._basis(x) ** 2, -1)
-        return jax.lax.broadcast_in_dim(reach, x.shape, (axis % x.ndim,))
 
-    def _best_axis(self, scores: Array) -> Array:
-        """For each point, the first coordinate axis with the highest score."""
-        last = tuple(range(-len(self.point_axes), 0))
-        scores = jnp.moveaxis(scores, self.point_axes, last)
-        size = math.prod(scores.shape[last[0] :])
-        best = jnp.argmax(scores.reshape(*scores.shape[: last[0]], size), -1)
-        unit = jax.nn.one_hot(best, size, dtype=scores.dtype).reshape(scores.shape)
-        return jnp.moveaxis(unit, last, self.point_axes)
-
-
-def squared_angle(apart: Array, together: Array) -> Array:
+def _squared_angle_of_chords(apart: Array, together: Array) -> Array:
     """From |x - y|² and |x + y|², by tan(angle / 2) = |x - y| / |x + y|."""
     near = apart <= together
     ratio = jnp.where(near, apart, together) / jnp.where(near, together, apart)
@@ -187,14 +296,59 @@ def squared_angle(apart: Array, together: Array) -> Array:
     return jnp.where(near, least, (jnp.pi - safe_sqrt(least)) ** 2)
 
 
+class _Arc(NamedTuple):
+    """log(x, y) is stretch (chord - along x), and log(y, x) is stretch (-sign chord - back y).
+
+    The chord goes from `sign` times x to y, and is the shorter of the two.
+    """
+
+    chord: Array
+    sign: Array
+    stretch: Array
+    along: Array
+    back: Array
+    inverse: Array  # Of the squared radius.
+
+
+def _sums(x: Array, y: Array) -> Sequence[Array]:
+    """|y - x|², |y + x|² and |y|² - |x|²."""
+    step, total = y - x, y + x
+    return row_sums(step * step, total * total, step * total)
+
+
+def _arc(x: Array, y: Array, angle2: Callable[[Array, Array], Array]) -> _Arc:
+    apart, together, growth = _sums(x, y)
+    near, inverse, square = apart <= together, 4 / (apart + together), angle2(apart, together)
+    sign = lax.select(near, jnp.ones_like(apart), -jnp.ones_like(apart))
+    chord2, growth = lax.min(apart, together) * inverse, growth * inverse
+    # At the antipode the chord is all rounding in the radius. A coordinate axis stands in for it.
+    lost = ~near & (growth * growth >= 4 * 63 / 64 * chord2)
+    first, second = x[..., :1], x[..., 1:2] if x.shape[-1] > 1 else x
+    places = lax.broadcasted_iota(jnp.int32, (1,) * (x.ndim - 1) + x.shape[-1:], x.ndim - 1)
+    is_second = abs(first) > abs(second)
+    entry = jnp.where(is_second, second, first)
+    along = jnp.where(lost, entry * inverse, sign * (growth - chord2) / 2)
+    sine2 = jnp.where(lost, (1 - entry * along) * inverse, chord2 - along * along)
+    small = (square < series.NEAR_ZERO) | (sine2 <= 0)
+    stretch = lax.select(
+        small,
+        1 / series.taylor(square, series.sin_coefficient),
+        lax.sqrt(jnp.where(small, 1, square / jnp.where(small, 1, sine2))),
+    )
+    chord = jnp.where(lost, (places == is_second.astype(jnp.int32)).astype(x.dtype), y - sign * x)
+    back = jnp.where(lost, -along, -sign * (growth + chord2) / 2)
+    return _Arc(chord, sign, stretch, along, back, inverse)
+
+
 @jax.custom_jvp
-def _squared_angle(sphere: Sphere, x: Array, y: Array) -> Array:
-    return squared_angle(*(dot(chord, chord, sphere.point_axes) for chord in (x - y, x + y)))
+def _squared_angle(x: Array, y: Array) -> Array:
+    return _squared_angle_of_chords(*_sums(x, y)[:2])
 
 
 @_squared_angle.defjvp
-def _squared_angle_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    """By `log`, which picks a geodesic at the antipode."""
-    (sphere, x, y), (_, dx, dy) = primals, tangents
-    pulls = jnp.sum(sphere.log(x, y) * dx + sphere.log(y, x) * dy, sphere.point_axes, keepdims=True)
-    return _squared_angle(*primals), -2 * pulls / scalar(sphere.radius, x) ** 2
+def _squared_angle_jvp(primals: tuple[Array, Array], tangents: Any) -> tuple[Array, Array]:
+    """By the two logarithms, which pick a geodesic at the antipode."""
+    (x, y), (dx, dy), value = primals, tangents, _squared_angle(*primals)
+    arc = _arc(x, y, lambda *_: value)
+    pulls = (arc.along * x - arc.chord) * dx + (arc.back * y + arc.sign * arc.chord) * dy
+    return value, row_sums(pulls)[0] * (2 * arc.stretch * arc.inverse)

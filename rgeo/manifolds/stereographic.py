@@ -11,14 +11,17 @@ from jax.typing import ArrayLike
 from rgeo._numerics import ranges, series
 from rgeo._numerics.arguments import require
 from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.flagged import recompute_flagged
 from rgeo._numerics.guards import safe_sqrt
+from rgeo._numerics.pairs import MOST_CANCELLED, Sets, usable_squares
 from rgeo._numerics.sums import ROW, combine, dot, row_sums
 from rgeo.manifolds._conformal import Conformal, Pair, held_gap
-from rgeo.manifolds._forms import SIMPLER
 from rgeo.manifolds._shapes import scalar
+from rgeo.manifolds.base import built_in
 from rgeo.manifolds.poincare_ball import PoincareBall
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stereographic(Conformal):
     """Vectors under the metric (2 / (1 + k|x|²))² times the Euclidean one.
@@ -47,6 +50,11 @@ class Stereographic(Conformal):
 
     def __post_init__(self) -> None:
         require("k", self.k, jnp.isfinite, "a finite number")
+
+    def _special_case(self) -> Conformal:
+        """The formulas below serve both signs at once, which a known k < 0 has no need of."""
+        is_known = type(self) is Stereographic and isinstance(self.k, int | float | np.number)
+        return PoincareBall(-self.k) if is_known and self.k < -1e-12 else self  # type: ignore[operator]
 
     def retract(self, x: Array, u: Array) -> Array:
         return jnp.where(self._c(x) < 0, self.exp(x, u), super().retract(x, u))
@@ -83,6 +91,20 @@ class Stereographic(Conformal):
     def _asinh_over(self, z: Array, cosh2: Array) -> Array:
         return series.signed_asinh_over(z, cosh2)
 
+    def _dist(self, half2: Array, cosh2: Array) -> Array:
+        return safe_sqrt(self._squared_dist(half2, cosh2))
+
+    def _pairs_by_product(self, x: Array, y: Array, *, squared: bool, exact: bool) -> Array:
+        """Nearly opposite pairs cancel too, and need both numbers of `_separation` again."""
+        c = self._c(x)
+        half2, unsure = Sets(x, y).squares(1 / self._in_ball(x)[1], 1 / self._in_ball(y)[1])
+        unsure |= 1 + c * half2 < MOST_CANCELLED
+        half2 = usable_squares(half2, unsure, exact)
+        cosh2 = jnp.maximum(1 + c * half2, epsilon(x))
+        found = (self._squared_dist if squared else self._dist)(half2, cosh2)
+        method = Stereographic.squared_dist if squared else Stereographic.dist
+        return recompute_flagged(found, unsure, method, self, [x], [y]) if exact else found
+
     def _displacement(self, x: Array, v: Array, pair: Pair) -> Array:
         return jnp.where(pair.weight == 1, super()._displacement(x, v, pair), pair.step)
 
@@ -109,11 +131,3 @@ class Stereographic(Conformal):
         apart = jnp.where(opposite, xx + yy - 2 * xy, step2)
         pull = jnp.where(opposite, denominator, pull)
         return Pair(square_x, square_y, apart, step, weight, pull, cosine, denominator)
-
-
-def _ball_if_known(m: Stereographic) -> Conformal:
-    is_ball = isinstance(m.k, int | float | np.number) and float(m.k) < -1e-12
-    return PoincareBall(-m.k) if is_ball else m  # type: ignore[operator]
-
-
-SIMPLER[Stereographic] = _ball_if_known

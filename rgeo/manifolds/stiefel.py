@@ -6,16 +6,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from rgeo._numerics.guards import safe_sqrt
-from rgeo._numerics.linalg import MATRIX, adjoint, matmul
+from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, symmetric
+from rgeo._numerics.matrix_functions import quick_exp
 from rgeo._numerics.polar import gram, mix
 from rgeo._numerics.sums import dot
-from rgeo.manifolds._derived import iterative
-from rgeo.manifolds._forms import overrides
+from rgeo._numerics.thresholding import orthonormal_with_zeros, tangent_threshold
 from rgeo.manifolds._orthonormal import Orthonormal, is_wide, rotate, squared_length_of_log
 from rgeo.manifolds._shooting import shoot, with_inverse_derivative
-from rgeo.manifolds.base import Manifold, require_metric, standard_normal
+from rgeo.manifolds.base import Manifold, built_in, iterative, require_metric, standard_normal
 
 
+@built_in
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stiefel(Orthonormal):
     """Tall matrices with orthonormal columns, or wide ones with orthonormal rows.
@@ -101,22 +102,43 @@ class Stiefel(Orthonormal):
 
     @iterative
     def dist(self, x: Array, y: Array) -> Array:
-        if overrides(self, Stiefel, ("log", "squared_dist")):
+        if self._is_overridden("log", "squared_dist"):
             return safe_sqrt(self.squared_dist(x, y))
         return safe_sqrt(squared_length_of_log(self, x, y))
 
     @iterative
     def squared_dist(self, x: Array, y: Array) -> Array:
-        if overrides(self, Stiefel, ("log",)):
+        if self._is_overridden("log"):
             return Manifold.squared_dist(self, x, y)
-        if overrides(self, Stiefel, ("dist",)) and not overrides(self, Stiefel, ("squared_dist",)):
+        if self._is_overridden("dist") and not self._is_overridden("squared_dist"):
             return self.dist(x, y) ** 2
         return squared_length_of_log(self, x, y)
+
+    def _shrink(self, x: Array, egrad: Array, weights: Array, rates: Array) -> tuple[Array, Array]:
+        step, end = tangent_threshold(*jnp.broadcast_arrays(x, egrad, weights, rates))
+        sparse, works = orthonormal_with_zeros(end)
+        return step, jnp.where(works, sparse, self.project(end))
 
     @property
     def _twist(self) -> int:
         """How fast a geodesic's columns turn among themselves, beside the turn of all space."""
         return 1 if self.metric == "euclidean" else 0
+
+    @property
+    def _turn_weight(self) -> int:
+        return 1 if self.metric == "euclidean" else 2
+
+    def _tangent_mixture(self, x: Array, mixture: Array, turn: Array) -> Array:
+        if self.metric == "euclidean":
+            return super()._tangent_mixture(x, mixture, turn)
+        # The canonical gradient turns twice as much as the projection does.
+        return mixture - mix(x, symmetric(gram(x, mixture)) - turn)
+
+    def _flow_weights(self, spin: Array, speed: Array, bound: Array) -> Array:
+        if self.metric == "euclidean":
+            return super()._flow_weights(spin, speed, bound)
+        eye, zero = jnp.broadcast_to(identity_like(spin), spin.shape), jnp.zeros_like(spin)
+        return quick_exp(jnp.block([[zero, -speed - matmul(spin, spin)], [eye, spin]]), bound)
 
     def _reverse(self, x: Array, y: Array, u: Array) -> Array:
         if is_wide(x):

@@ -11,7 +11,7 @@ from rgeo._leaves.paths import PyTree, by_path, show
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.space import Arrays, Space, scale
 from rgeo._numerics.precision import full_precision
-from rgeo._transforms.state import check_buffers
+from rgeo._optim.state import check_buffers
 from rgeo.manifolds._derived import has
 
 LogDensity = Callable[..., Array]

@@ -13,8 +13,8 @@ from rgeo._leaves.paths import PyTree, by_path, replace
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.space import Space
 from rgeo._numerics.precision import full_precision
-from rgeo._transforms.state import check_buffers
-from rgeo._transforms.walk import Transformation, require_params
+from rgeo._optim.state import check_buffers
+from rgeo._optim.walk import Transformation, require_params
 from rgeo.solvers._conjugate_gradient import ConjugateGradient
 from rgeo.solvers._gradient_descent import GradientDescent
 from rgeo.solvers._lbfgs import LBFGS

@@ -21,7 +21,8 @@ def coalesce(ids: ArrayLike, row_grads: ArrayLike, num_rows: int) -> tuple[Array
 
     Args:
         ids: Row numbers, in an array of any shape. `num_rows` is padding. Any other number
-            outside the table raises if it is concrete, and is dropped if it is traced.
+            outside the table raises if it is concrete. If it is traced, it makes the last row's
+            gradient NaN, unless its own gradient is 0.
         row_grads: One gradient for each id: shape `ids.shape` followed by a row's shape.
         num_rows: How many rows the table has.
 
@@ -45,7 +46,7 @@ def coalesce(ids: ArrayLike, row_grads: ArrayLike, num_rows: int) -> tuple[Array
             f"row_grads must hold one row for each id, so its shape must start with {ids.shape}, "
             f"but it is {row_grads.shape}."
         )
-    return _coalesce(ids, row_grads, num_rows)
+    return _coalesce(*mark_strays(ids, row_grads, num_rows), num_rows)
 
 
 @jax.jit(static_argnums=2)
@@ -58,7 +59,7 @@ def _coalesce(ids: Array, row_grads: Array, num_rows: int) -> tuple[Array, Array
 
 
 def as_indices(ids: ArrayLike, num_rows: int, what: str) -> Array:
-    """`ids` as int32, with `num_rows` in place of whatever is out of range."""
+    """`ids` as int32, with -1 in place of whatever is neither a row nor padding."""
     found = jnp.asarray(ids) if is_traced(ids) else np.asarray(ids)
     if found.size and not jnp.issubdtype(found.dtype, jnp.integer):
         raise ValueError(f"{what} must be integers, but the dtype is {found.dtype}.")
@@ -67,7 +68,20 @@ def as_indices(ids: ArrayLike, num_rows: int, what: str) -> Array:
             f"{what} must be from 0 to {num_rows - 1}, but one is {wrong[0]}. Pad with {num_rows}."
         )
     wide = jnp.asarray(found, jnp.int32 if found.dtype.itemsize < 4 or not found.size else None)
-    return jnp.where((wide >= 0) & (wide < num_rows), wide, num_rows).astype(jnp.int32)
+    return jnp.where((wide >= 0) & (wide <= num_rows), wide, -1).astype(jnp.int32)
+
+
+@jax.jit(static_argnums=2)
+def mark_strays(ids: Array, rows: Array, num_rows: int) -> tuple[Array, Array]:
+    """Turns each -1 into padding if its row is 0, and else into the last row, with NaN for it."""
+
+    def mark(ids: Array, rows: Array) -> tuple[Array, Array]:
+        inside = tuple(range(ids.ndim, rows.ndim))
+        is_lost = (ids < 0) & jnp.any(rows != 0, inside)
+        marked = jnp.where(jnp.expand_dims(is_lost, inside), jnp.nan, rows)
+        return jnp.where(ids < 0, num_rows - is_lost.astype(ids.dtype), ids), marked
+
+    return partitioned(mark, ids, rows, layout=[layout_of(ids), layout_of(rows)])
 
 
 class Rows(NamedTuple):

@@ -12,13 +12,13 @@ from jax.typing import ArrayLike
 from rgeo._leaves.assignment import assign
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show, show_all
 from rgeo._leaves.patterns import Manifolds, choose, flatten
-from rgeo._transforms import apply
-from rgeo._transforms.leafwise import has_rows
-from rgeo._transforms.padding import PADDING, Padding, without_padding
-from rgeo._transforms.state import is_count, is_one_count, map_mirrors
-from rgeo._transforms.strict import require_same_geometry, unguard
-from rgeo._transforms.walk import Transformation, require_params
-from rgeo.sparse._indices import Rows, as_indices, pick
+from rgeo._optim import apply
+from rgeo._optim.leafwise import has_rows
+from rgeo._optim.padding import PADDING, Padding, without_padding
+from rgeo._optim.state import is_count, is_one_count, map_mirrors
+from rgeo._optim.strict import require_same_geometry, unguard
+from rgeo._optim.walk import Transformation, as_transformation, require_params
+from rgeo.sparse._indices import Rows, as_indices, mark_strays, pick
 
 Indices: TypeAlias = ArrayLike | Mapping[Any, Any] | None
 
@@ -48,7 +48,7 @@ def rowwise(tx: optax.GradientTransformation) -> Transformation:
         >>> tx.update(jnp.ones((1, 2)), tx.init(table), table, indices=jnp.array([7]))[0]
         Array([[-0.5, -0.5]], dtype=float32)
     """
-    inner = optax.with_extra_args_support(tx)
+    inner = as_transformation("rowwise", tx)
 
     def init(params: PyTree) -> optax.OptState:
         leaves = by_path(params)
@@ -79,7 +79,7 @@ def rowwise(tx: optax.GradientTransformation) -> Transformation:
         **extra: Any,
     ) -> tuple[PyTree, optax.OptState]:
         require_params(params)
-        picked, sizes = _pick_rows(params, updates, indices), by_path(params)
+        (picked, updates), sizes = _pick_rows(params, updates, indices), by_path(params)
         wholes: list[PyTree] = []
 
         def gather(tree: PyTree) -> PyTree:
@@ -145,7 +145,7 @@ def apply_updates(
     """
     require_same_geometry(updates, assign(params, manifolds))
     updates = unguard(updates)
-    picked = _pick_rows(params, updates, indices)
+    picked, updates = _pick_rows(params, updates, indices)
     for path, leaf in assign(params, manifolds).items():
         if path in picked and not has_rows(leaf):
             raise ValueError(
@@ -158,16 +158,19 @@ def apply_updates(
     return _scatter(params, rows, picked)
 
 
-def _pick_rows(params: PyTree, updates: PyTree, indices: Indices) -> dict[Path, Rows]:
+def _pick_rows(
+    params: PyTree, updates: PyTree, indices: Indices
+) -> tuple[dict[Path, Rows], PyTree]:
+    """Each table's rows, and the updates with NaN where an index is outside its table."""
     leaves, entries = by_path(params), by_path(updates)
     if indices is None:
-        return {}
+        return {}, updates
     if not isinstance(indices, Mapping) and len(leaves) > 1:
         raise ValueError(
             "In a tree, indices must be a dict from path patterns to row numbers. "
             f"The paths are {show_all(leaves)}."
         )
-    picked = {}
+    picked, marked = {}, {}
     for path, ids in choose(flatten(indices), leaves).items():
         shape = jnp.shape(leaves[path])
         entry: Any = entries.get(path)
@@ -180,8 +183,10 @@ def _pick_rows(params: PyTree, updates: PyTree, indices: Indices) -> dict[Path, 
                 f"each, but they have shapes {ids.shape} and {jnp.shape(entry)}. Differentiate "
                 "with respect to the gathered rows, and pass those through rgeo.sparse.coalesce."
             )
-        picked[path] = pick(ids, shape[0])
-    return picked
+        if not is_absent(entry):
+            ids, marked[path] = mark_strays(ids, jnp.asarray(entry), shape[0])
+        picked[path] = pick(jnp.where(ids < 0, shape[0], ids), shape[0])
+    return picked, replace(updates, marked)
 
 
 def _column(table: ArrayLike) -> Array:

@@ -1,12 +1,16 @@
 """Lowering for accelerators, which needs none at hand."""
 
+import functools
 import re
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+import pytest
 
 import rgeo
+from rgeo.manifolds.base import has
 from tests.cases import EVERY_OPTIMIZER, MANIFOLDS, OWN_STEPS, each, stepper
 
 PLATFORMS = ("cuda", "tpu")
@@ -62,3 +66,15 @@ def test_muon_on_rows_lowers():
     tx, x = rgeo.muon(0.1, rgeo.Sphere()), jax.ShapeDtypeStruct((6, 5), "float32")
     step = jax.jit(lambda x: tx.update(x, tx.init(x), x))
     assert jax.export.export(step, platforms=PLATFORMS)(x).platforms == PLATFORMS
+
+
+@each("case", MANIFOLDS, ("sphere", "lorentz", "simplex"))
+def test_distances_export_with_symbolic_batches(case):
+    m, point = case.manifold, case.shape[1:]
+    if not has(m, "dist") or not m.point_axes:
+        pytest.skip("Its distances are a search, or there are none between whole rows.")
+    x, y = (case._replace(shape=(n, *point)).point(n) for n in (5, 37))
+    sizes = jax.export.symbolic_shape("n, m")
+    specs = [jax.ShapeDtypeStruct((size, *point), x.dtype) for size in sizes]
+    exported = jax.export.export(jax.jit(functools.partial(rgeo.pairwise_dist, m)))(*specs)
+    np.testing.assert_allclose(exported.call(x, y), m.dist(x[:, None], y[None]), rtol=2e-5)

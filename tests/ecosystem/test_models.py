@@ -4,11 +4,13 @@ import subprocess
 import sys
 
 import equinox as eqx
+import flax
 import flax.linen as nn
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from flax.training.train_state import TrainState
 from jax.sharding import PartitionSpec
@@ -112,6 +114,60 @@ def test_equinox(filtered):
 
     model, _ = step(*step(*step(model, tx.init(params(model)))))
     assert_three_steps(start.layers[0].weight.T, model.layers[0].weight.T)
+
+
+def reshaped(*shape):
+    return rgeo.Reshaped(STIEFEL, shape)
+
+
+ATTENTION = {"query": (8, -1), "key": (8, -1), "value": (8, -1), "out": (-1, 8)}
+# Each layer, and the matrix that each of its kernels stands for.
+LAYERS = {
+    "dense": (nn.Dense(4), {"kernel": (8, 4)}),
+    "convolution": (nn.Conv(4, (3,)), {"kernel": (-1, 4)}),
+    "attention": (nn.MultiHeadAttention(2), {f"{k}/kernel": v for k, v in ATTENTION.items()}),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_stock_layers_kernel_trains_as_one_orthonormal_map_with_no_wrapper(name):
+    (layer, shapes), x = LAYERS[name], normal((2, 16, 8))
+    manifolds = {path: reshaped(*shape) for path, shape in shapes.items()}
+    start, goal = (
+        jax.jit(lambda key: rgeo.project(layer.init(key, x)["params"], manifolds))(
+            jax.random.key(seed)
+        )
+        for seed in (0, 1)
+    )
+
+    def error(params):
+        return jnp.mean(
+            (layer.apply({"params": params}, x) - layer.apply({"params": goal}, x)) ** 2
+        )
+
+    def step(state, _):
+        return state.apply_gradients(grads=jax.grad(error)(state.params)), error(state.params)
+
+    tx = rgeo.lift(optax.adamw(optax.cosine_decay_schedule(0.02, 300)), manifolds)
+    state, errors = jax.lax.scan(
+        step, TrainState.create(apply_fn=None, params=start, tx=tx), length=300
+    )
+    assert errors[-1] < errors[0] / 5
+    for path, kernel in flax.traverse_util.flatten_dict(state.params, sep="/").items():
+        if path in shapes:
+            np.testing.assert_allclose(
+                np.linalg.svdvals(kernel.reshape(shapes[path])), 1, atol=1e-5
+            )
+
+
+@pytest.mark.parametrize("name", ["adamw", "adadelta"])
+def test_a_mask_that_mirrors_a_model_is_not_called(name):
+    model = eqx.nn.Linear(3, 2, key=jax.random.key(0))
+    mask = jax.tree.map(lambda leaf: leaf.ndim > 1, model)
+    options = {"weight_decay": 0.5, "mask" if name == "adamw" else "weight_decay_mask": mask}
+    ours, theirs = getattr(rgeo, name)(0.1, {}, **options), getattr(optax, name)(0.1, **options)
+    found, expected = (tx.update(model, tx.init(model), model)[0] for tx in (ours, theirs))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), found, expected)
 
 
 def test_importing_rgeo_imports_no_framework():

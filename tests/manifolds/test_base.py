@@ -1,7 +1,6 @@
 """The rules that hold for every manifold."""
 
 import dataclasses
-import functools
 import pickle
 
 import jax
@@ -10,8 +9,7 @@ import numpy as np
 import pytest
 
 import rgeo
-from rgeo.manifolds._derived import has
-from rgeo.manifolds._moves import take_step
+from rgeo.manifolds.base import has
 from tests.cases import (
     FAMILIES,
     LACKS,
@@ -77,7 +75,7 @@ def test_unflattening_skips_the_constructors_checks(case):
 def test_a_zero_step_keeps_every_bit_even_slightly_off_the_manifold(case):
     x = np.array(case.point()) * np.float32(1 + 1e-5)
     x.flat[0] = -0.0
-    for step in (*steps(case.manifold), functools.partial(take_step, case.manifold)):
+    for step in (*steps(case.manifold), case.manifold._take_step):
         assert same_bits(step(x, np.zeros_like(x)), x)
 
 
@@ -120,14 +118,14 @@ def test_nan_is_never_hidden(case):
     m, x = case.manifold, case.point()
     for bad in (np.nan, np.inf):
         assert np.all(m.residual(np.full(case.shape, bad, x.dtype)) == np.inf)
-    assert np.all(m.residual(take_step(m, x, x * np.nan)) == np.inf)
+    assert np.all(m.residual(m._take_step(x, x * np.nan)) == np.inf)
 
 
 @each("case", MANIFOLDS, ("sphere", "affine", "product"))
 def test_one_point_broadcasts_against_a_batch(case):
     m, x, u = case.manifold, case.point()[0], normal(case.shape) / 8
     stacked = np.broadcast_to(x, case.shape)
-    for method in (m.project_tangent, m.gradient, functools.partial(take_step, m)):
+    for method in (m.project_tangent, m.gradient, m._take_step):
         np.testing.assert_allclose(method(x, u), method(stacked, u), atol=1e-6, strict=True)
 
 
@@ -138,11 +136,11 @@ def test_one_point_broadcasts_against_a_batch(case):
 def test_half_precision_is_computed_in_float32_and_kept(case, half):
     m, x = case.manifold, case.point(dtype=half)
     u = (normal(case.shape) / 8).astype(half)
-    y = take_step(m, x, u)
+    y = m._take_step(x, u)
     assert x.dtype == y.dtype == half
-    wide = take_step(m, np.float32(x), np.float32(u))
+    wide = m._take_step(np.float32(x), np.float32(u))
     np.testing.assert_allclose(np.float32(y), wide, rtol=float(jnp.finfo(half).eps), atol=1e-6)
-    rgeo.check(take_step(m, x, 1000 * u), m)
+    rgeo.check(m._take_step(x, 1000 * u), m)
 
 
 @each("case", MANIFOLDS, (*FAMILIES, "stereographic", "scaled", "generalized", "bounded"))
@@ -189,7 +187,7 @@ def test_gradients_are_finite_for_zero_and_huge_steps_and_at_far_points(case):
     m, x = case.manifold, case.point()
     u = case.tangent(x)
     u = u / jnp.expand_dims(m.norm(x, u), m._axes(x.shape))
-    gradient = jax.jit(jax.grad(lambda x, u: take_step(m, x, u).real.sum(), (0, 1)))
+    gradient = jax.jit(jax.grad(lambda x, u: m._take_step(x, u).real.sum(), (0, 1)))
     origin, far = m.origin(x.shape, x.dtype), steps(m)[-1](x, 8 * u)
     for point, step in ((origin, 0 * u), (x, 1e6 * u), (x, 1e30 * u), (far, 0 * u)):
         assert np.isfinite(gradient(point, step)).all()
@@ -201,7 +199,7 @@ def test_the_residual_after_100_000_float32_steps_is_that_after_100(case):
     kicks = jnp.asarray(normal((101, *case.shape), 0, x.dtype)) / 100
 
     def step(i, y):  # The pull to x keeps the point from wandering off to infinity.
-        return take_step(m, y, kicks[i % 101] + (x - y) / 10)
+        return m._take_step(y, kicks[i % 101] + (x - y) / 10)
 
     walk = jax.jit(lambda y, n: jax.lax.fori_loop(0, n, step, y))
     early, late = (np.max(m.residual(walk(x, n))) for n in (100, 100_000))

@@ -42,3 +42,14 @@ def test_steps_for_frames_are_stiefels_in_whitened_coordinates(make, x64):
 def test_a_bad_matrix_is_refused(b, message):
     with pytest.raises(ValueError, match=message):
         rgeo.GeneralizedStiefel(b).origin((6, 2))
+
+
+@pytest.mark.parametrize(
+    "make", [rgeo.GeneralizedStiefel, lambda b: rgeo.Sphere(axis=0, subspace=b[:, :2])]
+)
+def test_a_manifold_with_a_matrix_works_before_and_after_x64_is_turned_on(make):
+    m, x = make(np.eye(3) + 0.25), np.float32([[1], [2], [0]])
+    before = jax.jit(m.project)(x)
+    with jax.enable_x64(True):
+        for project in (m.project, jax.jit(m.project)):
+            np.testing.assert_allclose(project(np.float64(x)), before, rtol=1e-5)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rgeo
-from rgeo._numerics.flagged import redo
+from rgeo._numerics.flagged import recompute_flagged
 from tests.cases import each, normal
 
 HYPERBOLIC = {"ball": rgeo.PoincareBall(0.7), "lorentz": rgeo.Lorentz(0.7)}
@@ -106,7 +106,7 @@ def test_the_repair_has_derivatives_of_any_order_in_both_modes_and_under_vmap(x6
         return jnp.sum(jnp.sin(c * x * y), -1)
 
     def ours(c):
-        return jnp.sum(redo(c * values, flags, f, c, [c * x], [y / c]) ** 2)
+        return jnp.sum(recompute_flagged(c * values, flags, f, c, [c * x], [y / c]) ** 2)
 
     def dense(c):
         return jnp.sum(jnp.where(flags, f(c, c * x[:, :, None], y[:, None] / c), c * values) ** 2)

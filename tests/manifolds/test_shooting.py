@@ -9,7 +9,7 @@ import scipy.linalg
 
 import rgeo
 from rgeo.manifolds import stiefel
-from rgeo.manifolds._derived import has
+from rgeo.manifolds.base import has
 from tests.cases import OPTIMIZERS, SAMPLERS, each, normal
 from tests.problems import METHODS
 
@@ -103,7 +103,7 @@ def test_no_optimizer_solver_or_sampler_searches_for_a_log(case, monkeypatch):
 
 @each("case", WRAPPED)
 def test_a_search_counts_as_an_operation_only_when_asked_for(case):
-    for name in ("log", "dist", "squared_dist", "interpolate"):
+    for name in ("log", "dist", "squared_dist", "_interpolate"):
         assert has(case[0], name, iterative=True) and not has(case[0], name), name
 
 
@@ -117,6 +117,6 @@ def test_a_subclasss_own_log_or_dist_is_used_by_all():
             return jnp.linalg.norm(y - x, axis=(-2, -1))
 
     x, y = np.float32([[1], [0]]), np.float32([[0], [1]])
-    assert has(Chord(), "dist") and has(Chord(), "interpolate") and has(Straight(), "dist")
+    assert has(Chord(), "dist") and has(Chord(), "_interpolate") and has(Straight(), "dist")
     assert not has(Straight(), "log")
     np.testing.assert_allclose([Chord().dist(x, y), Straight().squared_dist(x, y)], [1, 2], 1e-6)

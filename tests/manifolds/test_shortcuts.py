@@ -9,7 +9,6 @@ from jax.test_util import check_grads
 
 import rgeo
 from rgeo._numerics import shortcuts
-from rgeo.manifolds._forms import FORMS
 from tests.cases import Case, each, normal, same_bits, stepper
 
 # No other test has these shapes, so none shares a traced program with the ones here.
@@ -57,7 +56,7 @@ def _all_leaves_are_large(monkeypatch):
 
 
 def by_formulas(m):
-    """`m` in a subclass, for which the kernels stand aside."""
+    """`m` in a subclass, for which the fused methods call their parts."""
     same = {
         name: lambda self, *args, name=name: getattr(type(m), name)(self, *args)
         for name in ("project", "project_tangent")
@@ -81,12 +80,6 @@ def assert_rows_close(found, expected, tolerance):
     found, expected = (np.float64(a).reshape(len(a), -1) for a in (found, expected))
     error, size = np.abs(found - expected).max(1), np.abs(expected).max(1)
     assert np.all(error <= tolerance * size), error / size
-
-
-def test_every_kernel_of_the_seam_is_reached():
-    for name, cls in FORMS:
-        if name in ("accumulate", "follow"):
-            assert any(isinstance(case.manifold, cls) for case in CASES.values())
 
 
 @each("case", CASES, ("sphere", "ball", "lorentz", "stiefel", "affine"))

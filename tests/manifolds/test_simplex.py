@@ -5,7 +5,6 @@ import optax
 import pytest
 
 import rgeo
-from rgeo.manifolds._bounce import transport_along
 from tests.cases import descend
 
 SIMPLEX = rgeo.Simplex()
@@ -31,6 +30,6 @@ def test_a_step_is_transported_along_itself_to_the_way_that_it_travels(manifold,
     @jax.jit
     def signs():
         y, velocity = jax.jvp(lambda u: manifold.retract(x, u), (u,), (u,))
-        return jnp.sign(transport_along(manifold, x, u, y, u)), jnp.sign(velocity)
+        return jnp.sign(manifold._transport_along(x, u, y, u)), jnp.sign(velocity)
 
     np.testing.assert_array_equal(*signs())

@@ -41,6 +41,20 @@ def test_dist_and_log_are_accurate_from_close_to_opposite(dtype):
     np.testing.assert_allclose(SPHERE.log(x, y)[:, 1], angles, rtol=rtol)
 
 
+def test_vectors_of_any_length_stand_for_their_directions():
+    sizes = np.float32([1e-15, 1e-3, 0.9, 1.0001, 2, 1e15])[:, None]
+    x, y = sizes * np.float32([1, 0, 0]), sizes[::-1] * np.float32([3, 3, 0])
+    np.testing.assert_allclose(SPHERE.dist(x, y), np.pi / 4, rtol=1e-6)
+    np.testing.assert_allclose(SPHERE.log(x, y), [[0, np.pi / 4, 0]] * 6, atol=1e-6)
+    np.testing.assert_allclose(
+        SPHERE.project_tangent(x, np.float32([5, 1, 2])), [[0, 1, 2]] * 6, atol=1e-6
+    )
+    for count in (1, 40):  # Many pairs take a matrix product.
+        found = rgeo.pairwise_dist(SPHERE, np.tile(x, (count, 1)), np.tile(y, (count, 1)))
+        np.testing.assert_allclose(found, np.pi / 4, rtol=1e-6)
+    assert np.isnan(SPHERE.dist(np.float32([[0, 0, 0], [1e30, 0, 0]]), y[0])).all()
+
+
 @pytest.mark.parametrize("size", [1e-3, 1, 1e3, 1e37])
 def test_tuned_retraction_equals_the_plain_formula(size):
     x, u = np.asarray(SPHERE.project(normal((5, 16)))), normal((5, 16), 1) * np.float32(size)

@@ -1,13 +1,16 @@
 """A subclass's own methods are the ones that get used."""
 
+import functools
 import pickle
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import rgeo
-from tests.cases import each, normal, stepper
+from tests.cases import MANIFOLDS, each, normal, stepper
+from tests.operations import arguments
 
 X = {rgeo.Stiefel: np.eye(3, 2, dtype="float32"), rgeo.SPD: np.eye(2, dtype="float32")}
 BASES = {base.__name__: base for base in X}
@@ -19,6 +22,46 @@ class Heavy(rgeo.Sphere):
 
     def gradient(self, x, egrad):
         return self.project_tangent(x, egrad) / 4
+
+
+def spying(m, name, called):
+    """`m`, in a subclass whose version of one method notes its calls and changes nothing."""
+
+    def method(self, *args):
+        called.append(name)
+        return getattr(type(m), name)(self, *args)
+
+    cls = type("Spy", (type(m),), {name: method})
+    copy = cls.__new__(cls)
+    vars(copy).update(vars(m))
+    return copy
+
+
+STEPS = {"_take_step": "retract project project_tangent", "accumulate": "gradient carry to_frame"}
+ORIGIN = {"exp_origin": "exp origin", "log_origin": "log origin", "dist_origin": "dist origin"}
+# For each geometry, the operations that do other methods' work unless those are overridden.
+FUSED = {
+    "euclidean": STEPS | {"_additive_step": "project exp", "geodesic_flow": "exp"},
+    "sphere": STEPS | {"retract": "project project_tangent", "exp": "project"},
+    "ball": STEPS | ORIGIN | {"retract": "project", "decay_update": "log origin"},
+    "lorentz": STEPS | ORIGIN | {"retract": "project project_tangent", "_interpolate": "exp log"},
+    "stiefel": STEPS | {"retract": "project project_tangent", "geodesic_flow": "exp"},
+    "affine": STEPS,
+}
+
+
+@each("name", list(FUSED))
+def test_a_fused_operation_calls_a_method_that_a_subclass_overrides(name):
+    case = MANIFOLDS[name]
+    for operation, methods in FUSED[name].items():
+        args = jax.eval_shape(lambda o=operation: arguments(case.manifold, case.shape, o)[:2])
+        rest = {"accumulate": (args[-1], 0.5, 0.5), "_interpolate": (0.5,)}.get(operation, ())
+        for method in methods.split():
+            called = []
+            call = getattr(spying(case.manifold, method, called), operation)
+            static = {"dtype": jnp.dtype("float32")} if operation == "_additive_step" else {}
+            jax.eval_shape(functools.partial(call, **static), *args, *rest)
+            assert called, (operation, method)
 
 
 @each("base", BASES)

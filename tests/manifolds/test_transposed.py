@@ -8,7 +8,7 @@ import pytest
 
 import rgeo
 from rgeo.manifolds import _operations as table
-from rgeo.manifolds._derived import has
+from rgeo.manifolds.base import has
 from tests.cases import EVERY_OPTIMIZER, SAMPLERS, each, normal
 from tests.operations import ROWS, arguments, call
 
@@ -49,7 +49,7 @@ def test_operations_commute_with_moving_the_axes(layout, chosen):
     def both(name):
         row, args = ROWS[name], arguments(m, shape, name)
         if table.FACTORS in row.arguments:
-            args[1] = call(m, "factor_squares", arguments(m, shape, "factor_squares"))
+            args[1] = call(m, "_factor_squares", arguments(m, shape, "_factor_squares"))
         expected = moved(row.results, jax.tree.leaves(call(m, name, args)))
         return call(outer, name, moved(row.arguments, args)), expected
 

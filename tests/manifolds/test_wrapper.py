@@ -8,7 +8,8 @@ import numpy as np
 
 import rgeo
 from rgeo.manifolds import _operations as table
-from rgeo.manifolds._derived import DERIVED, has
+from rgeo.manifolds._wrapper import Wrapper
+from rgeo.manifolds.base import has
 from tests.cases import MANIFOLDS, VARIANTS, each, normal
 from tests.operations import ROWS, arguments, call
 
@@ -16,10 +17,17 @@ SCALE = 1.5
 # Between them they have every operation, and no default is right for the hyperboloid.
 INNER = {name: MANIFOLDS[name] for name in ("lorentz", "stiefel", "bounded")}
 # The power of the scale in each result, from the definitions and not from the table.
-POWERS = {"inner": 2, "squared_dist": 2, "factor_squares": 2, "gradient": -2, "hessian": -2}
-POWERS |= {"norm": 1, "dist": 1, "to_frame": 1, "position": 1, "pair_dists": 1, "pair_squares": 2}
+POWERS = {"inner": 2, "squared_dist": 2, "_factor_squares": 2, "gradient": -2, "hessian": -2}
+POWERS |= {
+    "norm": 1,
+    "dist": 1,
+    "to_frame": 1,
+    "_position": 1,
+    "_pair_dists": 1,
+    "_pair_squares": 2,
+}
 POWERS |= {"from_frame": -1, "random_tangent": -1}
-EXACT = {"retract": "exp", "transport": "parallel_transport", "take_step": "exp"}
+EXACT = {"retract": "exp", "transport": "parallel_transport", "_take_step": "exp"}
 WRAPPERS = {
     "exact": lambda m, shape: rgeo.Exact(m),
     "scaled": lambda m, shape: rgeo.Scaled(m, SCALE),
@@ -30,9 +38,9 @@ WRAPPERS = {
 
 def on_exact(m, name, args):
     """What `Exact(m)` should give, from `m`."""
-    if name == "additive_step":
+    if name == "_additive_step":
         return m.exp(*args[:2]) - args[0]
-    if name == "transport_along":
+    if name == "_transport_along":
         return m.parallel_transport(args[0], *args[2:])
     if name == "decay_update":
         return args[1] * m.log(args[0], m.origin(args[0].shape))
@@ -41,7 +49,8 @@ def on_exact(m, name, args):
 
 @each("wrapper", list(WRAPPERS), ["scaled"])
 def test_every_operation_goes_through_every_wrapper(wrapper):
-    waiting = set(ROWS) - {"random_tangent"}  # Its draws differ, so check_manifold tests it.
+    # check_manifold tests the draws, which differ, and test_accumulate.py the four results.
+    waiting = set(ROWS) - {"random_tangent", "accumulate"}
     for m, shape, _ in INNER.values():
         outer = WRAPPERS[wrapper](m, shape[1:])
         packed = wrapper in ("reshaped", "product")
@@ -88,17 +97,19 @@ def test_far_points_join_up_inside_a_wrapper(wrap):
 
 def test_every_method_has_a_row_that_matches_its_signature():
     methods = {name for name, f in vars(rgeo.Manifold).items() if inspect.isfunction(f)}
-    facts = {"validate", "_axes", *table.CONSTRUCTORS}
+    facts = {"validate", "_axes", "_is_overridden", "_special_case", "_provides"}
+    facts |= {"_pairs", "_pairs_by_product", *table.CONSTRUCTORS}
     assert {name for name in methods - facts if "__" not in name} == set(table.OPERATIONS)
+    assert set(table.OPERATIONS) <= set(vars(Wrapper))
     for name, row in ROWS.items():
-        function = DERIVED[name][1] if name in DERIVED else getattr(rgeo.Manifold, name)
+        function = getattr(rgeo.Manifold, name)
         assert len(inspect.signature(function).parameters) == 1 + len(row.arguments), name
 
 
 def test_asking_for_an_operation_agrees_with_calling_it():
     for name in ("stein", "birkhoff", "generalized"):
         m, x = MANIFOLDS[name].manifold, jnp.asarray(normal(MANIFOLDS[name].shape))
-        for operation in ("exp", "log", "dist", "interpolate", "decay_update", "landing_step"):
+        for operation in ("exp", "log", "dist", "_interpolate", "decay_update", "_landing_step"):
             try:
                 jax.eval_shape(lambda o=operation, m=m, x=x: call(m, o, arguments(m, x.shape, o)))
                 works = True

@@ -7,17 +7,33 @@ from tests.cases import normal
 
 
 @pytest.mark.parametrize("num_rows", [10, 100_000])
-def test_coalesce_sums_repeats_and_drops_traced_strays(num_rows):
+def test_coalesce_sums_repeats_and_drops_padding(num_rows):
     ids, grads = (
         np.array([[7, -1, 2, 7], [num_rows - 1, 7, num_rows, num_rows + 5]]),
         normal((2, 4, 3)),
     )
+    grads[(ids < 0) | (ids > num_rows)] = 0
     indices, sums = jax.jit(rgeo.sparse.coalesce, static_argnums=2)(ids, grads, num_rows)
     assert indices.tolist() == [2, 7, num_rows - 1] + [num_rows] * 5
     np.testing.assert_allclose(
         sums[:3], [grads[ids == i].sum(0) for i in indices[:3].tolist()], rtol=1e-6
     )
     np.testing.assert_array_equal(sums[3:], 0)
+
+
+@pytest.mark.parametrize("stray", [-1, 11])
+@pytest.mark.parametrize("coalesces", [True, False])
+def test_a_traced_index_outside_the_table_does_not_lose_its_gradient_in_silence(stray, coalesces):
+    sphere, grads = rgeo.Sphere(), normal((2, 3))
+    table, tx = sphere.origin((10, 3)), rgeo.sparse.rowwise(rgeo.adam(0.1, sphere))
+
+    @jax.jit
+    def step(ids):
+        ids, rows = rgeo.sparse.coalesce(ids, grads, 10) if coalesces else (ids, grads)
+        updates = tx.update(rows, tx.init(table), table, indices=ids)[0]
+        return rgeo.sparse.apply_updates(table, updates, sphere, indices=ids)
+
+    assert np.isnan(step(np.array([stray, 4]))).any(1).tolist() == [False] * 9 + [True]
 
 
 def test_narrow_and_empty_ids_work():

@@ -5,7 +5,6 @@ import optax
 import pytest
 
 import rgeo
-from rgeo.manifolds._moves import take_step
 from tests.cases import (
     KINDS_OF_STATE,
     MANIFOLDS,
@@ -67,7 +66,7 @@ def test_repeated_indices_are_summed_on_every_manifold(case):
     tx = rgeo.sparse.rowwise(dense)
     found = jax.jit(sparse_stepper(tx, m))(x, tx.init(x), grad, np.array([1, 1]))[0]
     summed = np.stack([0 * grad[0], grad.sum(0)])
-    assert_close(found, take_step(m, x, -0.01 * m.gradient(x, summed)))
+    assert_close(found, m._take_step(x, -0.01 * m.gradient(x, summed)))
 
 
 @pytest.mark.parametrize("amsgrad", [False, True])

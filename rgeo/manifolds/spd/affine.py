@@ -5,25 +5,28 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics import ranges
+from rgeo._numerics import lapack, ranges
 from rgeo._numerics.definite import log_ratio
+from rgeo._numerics.elimination import cholesky_pair
 from rgeo._numerics.guards import cap_entries, largest, length, safe_sqrt
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
     cholesky,
-    cholesky_pair,
+    compose,
     diagonal,
     identity_like,
     matmul,
     symmetric,
 )
 from rgeo._numerics.matrix_functions import Spectrum, exp_from, exp_symmetric
+from rgeo._numerics.shortcuts import fall_back, is_large, shortcut
 from rgeo._numerics.sums import dot, real_product
-from rgeo.manifolds.base import missing
+from rgeo.manifolds.base import built_in, missing
 from rgeo.manifolds.spd.cone import Cone
 
 
+@built_in
 class Affine(Cone):
     """`weight` times tr(x⁻¹ u x⁻¹ v). The frame whitens by `x`'s Cholesky factor."""
 
@@ -67,7 +70,23 @@ class Affine(Cone):
     def carry(self, x: Array, coordinates: Array) -> Array:
         return coordinates
 
+    def accumulate(
+        self, x: Array, egrad: Array, buffer: Array, old: Array, new: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        """In the frame of x = L Lᵀ, the gradient x g x is Lᵀ g L."""
+        factor = cholesky_pair(x)[0]
+        frame = symmetric(matmul(adjoint(factor), egrad, factor)) / math.sqrt(self.weight)
+        buffer = old * buffer + new * frame
+        squares = dot(frame, frame, MATRIX)[..., 0, 0]
+        return buffer, self.from_frame(x, buffer), self.from_frame(x, frame), squares
 
+    def decay_update(self, x: Array, fraction: Array) -> Array:
+        if not is_large(x):
+            return fraction * _log_of_origin(x)
+        return fraction * shortcut(_log_of_origin_by_eigenvalues, _log_of_origin, x)
+
+
+@built_in
 class Stein(Affine):
     """Sra, "Positive definite matrices and the S-divergence" (2016).
 
@@ -81,9 +100,6 @@ class Stein(Affine):
     @missing("Its distance is no geodesic's length; 'affine' has its geodesics.")
     def log(self, x: Array, y: Array) -> Array:
         raise NotImplementedError
-
-    def decay_update(self, x: Array, fraction: Array) -> Array:
-        return Affine().decay_update(x, fraction)
 
     def dist(self, x: Array, y: Array) -> Array:
         return safe_sqrt(self.squared_dist(x, y))
@@ -109,5 +125,18 @@ def _whiten(x: Array, u: Array) -> Array:
 
 
 def _colour(x: Array, w: Array) -> Array:
-    factor = cholesky(x)
+    factor = cholesky_pair(x)[0]
     return symmetric(matmul(factor, w, adjoint(factor)))
+
+
+def _log_of_origin(x: Array) -> Array:
+    return _colour(x, log_ratio(x, identity_like(x))[0])
+
+
+def _log_of_origin_by_eigenvalues(x: Array) -> Array:
+    """The identity commutes with x, so the way there is -x log x."""
+    values, vectors = lapack.eigh(x)
+    # An eigenvalue is good to a rounding of the largest, which is too little for one far below it.
+    holds = values[..., :1, None] > values[..., -1:, None] / 1024
+    quick = symmetric(compose(vectors, -values * jnp.log(values)))
+    return fall_back(x, holds, quick, lambda: _log_of_origin(x))

@@ -15,10 +15,11 @@ from rgeo._numerics.linalg import (
 )
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import dot
-from rgeo.manifolds.base import standard_normal
+from rgeo.manifolds.base import built_in, standard_normal
 from rgeo.manifolds.spd.cone import Cone
 
 
+@built_in
 class BuresWasserstein(Cone):
     """Bhatia, Jain and Lim (2019). The edge is a finite distance away; `exp` bounces off it."""
 

@@ -7,16 +7,21 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from rgeo._numerics import ranges
 from rgeo._numerics.definite import indefiniteness, keep_definite, make_definite, stretch
-from rgeo._numerics.guards import largest
+from rgeo._numerics.dtypes import epsilon
+from rgeo._numerics.elimination import cholesky_pair
+from rgeo._numerics.guards import keep_if_zero, largest
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
-    cholesky_pair,
+    diagonal,
     identities,
     symmetric,
 )
 from rgeo._numerics.matrix_functions import exp_symmetric
+from rgeo._numerics.shortcuts import fall_back
+from rgeo._numerics.sums import dot
 from rgeo.manifolds._square import SquareDomain
 from rgeo.manifolds.base import Shape, as_residual
 
@@ -26,6 +31,7 @@ class Cone(SquareDomain):
 
     metric: ClassVar[str]
     allows_complex: ClassVar[bool] = True
+    _retracts_any_array: ClassVar[bool] = True
 
     @property
     def _name(self) -> str:
@@ -51,8 +57,24 @@ class Cone(SquareDomain):
 
     def retract(self, x: Array, u: Array) -> Array:
         """x + u + u x⁻¹ u / 2."""
-        y = stretch(*cholesky_pair(x), symmetric(u))
-        return self._end_step(x, u, y)
+        factor, inverse = cholesky_pair(x)
+        y = stretch(x, factor, inverse, symmetric(u))
+        # y is at least x / 2. So scaled to a unit diagonal, it has no eigenvalue below half the
+        # reciprocal of `spread`, which can show that it is definite without factorising it.
+        sizes, most = diagonal(y).real[..., None, :], ranges.safe_to_factorize(x)
+        spread = dot(inverse * sizes, inverse, MATRIX)
+        in_range = jnp.all((sizes < most / 2) & (sizes * most > 2), -1, keepdims=True)
+        is_safe = (spread * epsilon(x) * x.shape[-1] < 1 / 16) & in_range
+        return fall_back(y, is_safe, keep_if_zero(u, x, y, MATRIX), lambda: self._end_step(x, u, y))
+
+    def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
+        factor = cholesky_pair(x)[0]  # The step needs it anyway.
+        is_definite = factor[..., -1:, -1:].real > 0
+        return jnp.where(is_definite, symmetric(x) - x, jnp.nan)
+
+    @property
+    def _tolerates_drift(self) -> bool:
+        return True
 
     def _keep_inside(self, x: Array, dtype: DTypeLike) -> Array:
         return keep_definite(x, dtype)

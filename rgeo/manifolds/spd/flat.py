@@ -20,7 +20,7 @@ from rgeo._numerics.linalg import (
 )
 from rgeo._numerics.matrix_functions import exp_symmetric
 from rgeo.manifolds._pullback import Pullback
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.base import Manifold, built_in
 from rgeo.manifolds.euclidean import Euclidean
 from rgeo.manifolds.spd.cone import Cone
 
@@ -37,6 +37,7 @@ class _Flat(Pullback, Cone):
         return symmetric(super().from_frame(x, coordinates))
 
 
+@built_in
 class LogEuclidean(_Flat):
     """Arsigny, Fillard, Pennec and Ayache (2007)."""
 
@@ -55,6 +56,7 @@ class LogEuclidean(_Flat):
         return exp_symmetric(symmetric(z))
 
 
+@built_in
 class LogCholesky(_Flat):
     """Lin, "Riemannian Geometry of SPD Matrices via Cholesky Decomposition" (2019)."""
 

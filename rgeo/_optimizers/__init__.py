@@ -1,1 +1,0 @@
-"""The optimisers: short chains of links."""

@@ -1,1 +1,0 @@
-"""The links that optimisers are chained from, and what applies their updates."""
