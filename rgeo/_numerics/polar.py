@@ -57,16 +57,17 @@ def is_one_round_away(error: Array) -> Array:
     return jnp.all(squares <= epsilon(error) / 2, MATRIX)
 
 
-def converge(a: Array) -> tuple[Array, Array]:
-    """Runs Newton-Schulz until one round is left; also gives the defect.
+def converge(a: Array, error: Array) -> tuple[Array, Array]:
+    """Runs Newton-Schulz on `a`, whose defect is `error`, and gives what `polish` has to finish.
 
     The singular values of `a` are within a factor of 1 / epsilon of each other.
     """
-    error = defect(a)
     # The iteration needs squared singular values below 3. A row sum bounds them.
     bound = 1 + jnp.max(jnp.sum(jnp.abs(error), -1), -1)[..., None, None]
     start = _scaled(a, error, jnp.minimum(1, 2 / bound))
-    return lax.platform_dependent(*start, cuda=_unrolled, rocm=_unrolled, default=_looped)
+    a, error = lax.platform_dependent(*start, cuda=_unrolled, rocm=_unrolled, default=_looped)
+    # With the next term of (I + error)^-½, the last round cubes the defect, for one small product.
+    return a, error - 3 / 4 * matmul(error, error)
 
 
 def _scaled(a: Array, error: Array, square: Array) -> tuple[Array, Array]:
@@ -74,7 +75,10 @@ def _scaled(a: Array, error: Array, square: Array) -> tuple[Array, Array]:
 
 
 def _is_finished(error: Array) -> Array:
-    return is_one_round_away(error) | ~jnp.all(jnp.isfinite(error), MATRIX)
+    """Whether every entry of the defect's cube is rounding, or the defect is not finite."""
+    rows = dot(error, error, ROW)
+    bound = jnp.max(rows, MATRIX) * jnp.sqrt(jnp.sum(rows, MATRIX))
+    return (bound <= epsilon(error) / 2) | ~jnp.isfinite(bound)
 
 
 def _looped(a: Array, error: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
@@ -28,6 +29,8 @@ from rgeo._numerics.shortcuts import everywhere, fall_back, keeps_its_digits, un
 from rgeo._numerics.sums import Axes, dot
 from rgeo.manifolds._operations import GRADIENT_METHODS
 from rgeo.manifolds.base import Manifold, Shape, as_residual, covector
+
+_PROBES = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -129,8 +132,9 @@ class Orthonormal(Manifold):
 
         def way() -> Array:
             held = lax.stop_gradient(x)
-            nearest = polar.as_polar_of(x, polar.polish(*polar.converge(held)))
-            is_near = largest(polar.defect(held), MATRIX) < 1
+            error = polar.defect(held)
+            nearest = polar.as_polar_of(x, polar.polish(*polar.converge(held, error)))
+            is_near = largest(error, MATRIX) < 1
             return jnp.where(is_on, 0, jnp.where(is_near, nearest - x, jnp.nan))
 
         return lax.cond(everywhere(is_on), lambda: jnp.zeros_like(x), way)
@@ -216,13 +220,34 @@ def _polar_step(x: Array, u: Array) -> Array:
     shift = jnp.sqrt(step2) * (jnp.sqrt(matrix_squares(error)) + step2) / 2
     rounding = epsilon(x) * math.sqrt(min(x.shape[-2:]))
     short = (shift <= rounding)[..., 0, 0] & polar.is_one_round_away(error)
-    y, error = unless(short, lambda _: _long_step(x, u), (y, error))
+    y, error = unless(short, lambda found: _long_step(x, u, *found), (y, error))
     return jnp.where(step2 == 0, x, polar.polish(y, error))
 
 
 @jax.jit
-def _long_step(x: Array, u: Array) -> tuple[Array, Array]:
-    return polar.converge(x + tangent_part(x, resolvable(u)))
+def _long_step(x: Array, u: Array, y: Array, error: Array) -> tuple[Array, Array]:
+    """From y = x + u and its defect, which serve as they are if `u` is tangent."""
+
+    def along_tangent_part() -> tuple[Array, Array]:
+        y = x + tangent_part(x, resolvable(u))
+        return y, polar.defect(y)
+
+    if min(x.shape[-2:]) < 8 * _PROBES:
+        return polar.converge(*along_tangent_part())
+    is_tangent = everywhere(_is_tangent(u, error))
+    return polar.converge(*lax.cond(is_tangent, lambda: (y, error), along_tangent_part))
+
+
+def _is_tangent(u: Array, error: Array) -> Array:
+    """Whether the defect of x + u is `u`'s own Gram matrix, to rounding, and is below 1.
+
+    Trying both on a few random vectors takes no full product. Freivalds (1977).
+    """
+    size, tall = error.shape[-1], u if u.shape[-2] > u.shape[-1] else adjoint(u)
+    probes = np.random.default_rng(0).standard_normal((size, _PROBES)) / math.sqrt(_PROBES)
+    probes = lax.broadcast_to_rank(jnp.asarray(probes, u.dtype), u.ndim)
+    rest = matmul(adjoint(probes), error) - matmul(adjoint(matmul(tall, probes)), tall)
+    return (matrix_squares(rest) <= (2 * epsilon(u) * size) ** 2) & (matrix_squares(error) < 1)
 
 
 @jax.custom_jvp

@@ -68,3 +68,16 @@ def test_exp_matches_scipy(size, x64):
 def test_an_unknown_metric_is_refused():
     with pytest.raises(ValueError, match="'euclidean'"):
         rgeo.Stiefel("frobenius")
+
+
+@pytest.mark.parametrize("shape", [(70, 40), (40, 70), (40, 40)])
+def test_a_large_step_of_any_length_ends_at_the_polar_factor_of_its_tangent_part(shape):
+    m = rgeo.Stiefel()
+    x = m.random(jax.random.key(0), shape)
+    tangent = np.asarray(m.project_tangent(x, normal(shape)))
+    one = np.diag(np.float32(np.arange(40) == 0))  # A normal part that stretches one direction.
+    outward = x @ one if shape[0] > shape[1] else one @ x
+    for size in (1e-5, 1e-3, 1e-2, 0.3):
+        for u in (size * tangent, size * (tangent + outward / 10)):
+            expected = scipy.linalg.polar(np.float64(x) + m.project_tangent(x, u))[0]
+            np.testing.assert_allclose(m.retract(x, u), expected, atol=4e-7)
