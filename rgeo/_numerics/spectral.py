@@ -1,11 +1,10 @@
 """Steepest ascent under the spectral norm, among the tangent vectors of an orthonormal matrix.
 
-For a tall matrix x and a gradient x k + c, with k skew and c outside x, the dual problem is to
-choose a Hermitian s that minimises the nuclear norm of x (k + s) + c. It is solved by reweighted
-least squares, on square matrices alone. Each round gives a tangent vector and a bound on the best.
+`orthogonalize` comes near it by a fixed number of matrix products, and `steepest` finds it.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -14,9 +13,10 @@ from jax.typing import ArrayLike
 
 from rgeo._numerics import lapack
 from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.guards import direction, safe_reciprocal, safe_sqrt
-from rgeo._numerics.linalg import MATRIX, adjoint, compose, matmul, skew, weigh
+from rgeo._numerics.guards import direction, safe_reciprocal, safe_rsqrt, safe_sqrt
+from rgeo._numerics.linalg import MATRIX, adjoint, compose, identity_like, matmul, skew, weigh
 from rgeo._numerics.loops import scan, while_loop
+from rgeo._numerics.polar import defect, gram, mix, polish
 from rgeo._numerics.sums import dot
 
 # Going half as far again as least squares says takes fewer rounds.
@@ -33,8 +33,30 @@ class _Round(NamedTuple):
     number: Array
 
 
+def orthogonalize(g: Array, tangent_part: Callable[[Array], Array]) -> Array:
+    """About the matrix sign of the tangent vector `g`, made tangent again.
+
+    Projecting raises some singular values by up to a sixth, so it comes before the last round too.
+    """
+    a = direction(g, MATRIX)
+    products = gram(a, a)
+    fit = safe_rsqrt(safe_sqrt(dot(products, products, MATRIX)))  # No singular value is above 1.
+    for scale in _newton_schulz_scales(least=0.01, goal=0.7):
+        size = fit * scale
+        a = mix(a, 1.5 * size * identity_like(products) - size**3 / 2 * products)
+        products, fit = gram(a, a), jnp.ones_like(fit)
+    if g.shape[-2] != g.shape[-1]:  # A square matrix's sign is tangent already.
+        a = tangent_part(a)
+    return tangent_part(polish(a, defect(a)))
+
+
 def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> Array:
-    """The tangent vector of spectral norm 1 that is most in line with the tangent vector `g`."""
+    """The tangent vector of spectral norm 1 that is most in line with the tangent vector `g`.
+
+    For a tall x and a gradient x k + c, with k skew and c outside x, the dual problem is to choose
+    a Hermitian s that minimises the nuclear norm of x (k + s) + c. It is solved by reweighted least
+    squares, on square matrices alone. Each round gives a tangent vector and a bound on the best.
+    """
     g = direction(g, MATRIX)
     along = matmul(adjoint(x), g)
     k = skew(along)
@@ -69,15 +91,8 @@ def steepest(x: Array, g: Array, tolerance: ArrayLike, max_steps: ArrayLike) -> 
 
 
 def _polar_of_skew(k: Array, least: float) -> Array:
-    """Takes singular values from `least` to 1 to 1, and smaller ones part of the way.
-
-    Each Newton-Schulz round is scaled so that the two ends of their range get the same image.
-    """
-    scales = []
-    while 1 - least > 4 * epsilon(k):
-        # Unchecked, the first rounds would take the largest values so low as to lose their digits.
-        scales.append(min(math.sqrt(3 / (1 + least + least**2)), 1.7))
-        least = scales[-1] * least * (3 - (scales[-1] * least) ** 2) / 2
+    """Takes singular values from `least` to 1 to 1, and smaller ones part of the way."""
+    scales = _newton_schulz_scales(least, 1 - 4 * epsilon(k))
 
     def one_round(a: Array, scale: Array) -> tuple[Array, None]:
         return 1.5 * scale * a - scale**3 / 2 * matmul(a, adjoint(a), a), None
@@ -85,6 +100,19 @@ def _polar_of_skew(k: Array, least: float) -> Array:
     return skew(scan(one_round, k, jnp.array(scales, k.dtype))[0])
 
 
-def _fit(gram: Array) -> Array:
+def _newton_schulz_scales(least: float, goal: float) -> list[float]:
+    """For rounds that take singular values from `least` to 1 to `goal` or more.
+
+    Each is scaled so that the two ends of their range get the same image. Chen and Chow (2014).
+    """
+    scales = []
+    while least < goal:
+        # Unchecked, the first rounds would take the largest values so low as to lose their digits.
+        scales.append(min(math.sqrt(3 / (1 + least + least**2)), 1.7))
+        least = scales[-1] * least * (3 - (scales[-1] * least) ** 2) / 2
+    return scales
+
+
+def _fit(products: Array) -> Array:
     """What brings a matrix with this Gram matrix to spectral norm 1."""
-    return safe_reciprocal(safe_sqrt(lapack.largest_eigenvalue(gram)[..., None, None]))
+    return safe_reciprocal(safe_sqrt(lapack.largest_eigenvalue(products)[..., None, None]))

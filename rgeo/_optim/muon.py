@@ -35,7 +35,7 @@ def muon(
     *,
     beta: ArrayLike = 0.95,
     nesterov: bool = True,
-    tolerance: ArrayLike = 0.01,
+    tolerance: ArrayLike | None = None,
     max_steps: int = 100,
     matrix_axes: MatrixAxes | Mapping[Any, Any] | None = None,
     mu_dtype: DTypeLike | None = None,
@@ -56,21 +56,22 @@ def muon(
 ) -> Transformation:
     """Steepest descent under the spectral norm, within the tangent space.
 
-    On orthonormal matrices the update is the tangent vector of spectral norm `learning_rate` that
-    is most in line with the momentum. Other leaves get `lift(optax.contrib.muon(...))`: Muon on
-    matrices and Adam on the rest. The arguments from `ns_coeffs` on are optax's, and reach only
-    those other leaves.
+    On orthonormal matrices the update is about the tangent vector of spectral norm `learning_rate`
+    that is most in line with the momentum. By default it takes a fixed number of matrix products,
+    and keeps about 0.9 of the best slope, with a spectral norm within a tenth of the rate. Other
+    leaves get `lift(optax.contrib.muon(...))`: Muon on matrices and Adam on the rest. The arguments
+    from `ns_coeffs` on are optax's, and reach only those other leaves.
 
     Args:
         learning_rate: A number or a schedule.
         manifolds: One manifold, or a dict from path patterns to manifolds.
         beta: How much of the momentum each step keeps.
         nesterov: Whether to look ahead.
-        tolerance: The share of the best slope that a direction may lack, by a duality gap.
-            Singular values below 0.003 of the whole (1e-7 in float64) count as 0 in that, and
-            are raised only in part.
-        max_steps: The most rounds spent on a direction. Each takes an eigendecomposition at the
-            matrix's smaller size. A square matrix needs none, a very tall one a few, and
+        tolerance: Asks for the exact direction, and is the share of the best slope that it may
+            lack, by a duality gap. Singular values below 0.003 of the whole (1e-7 in float64)
+            count as 0 in that, and are raised only in part.
+        max_steps: The most rounds spent on meeting a `tolerance`. Each takes an eigendecomposition
+            at the matrix's smaller size. A square matrix needs none, a very tall one a few, and
             those in between the most.
         matrix_axes: For the other leaves, which axes are a matrix's inputs and which its outputs,
             as in `(-2, -1)` for stacked layers or `((0, 1, 2), 3)` for a convolution. Axes left
@@ -99,10 +100,10 @@ def muon(
         ValueError: If a hyperparameter is out of range, or the axes are given in both ways.
 
     Examples:
-        >>> tx, x = rgeo.muon(0.1, rgeo.Stiefel()), jnp.eye(4, 2)
+        >>> tx, x = rgeo.muon(1.0, rgeo.Stiefel()), jnp.eye(4, 2)
         >>> u = tx.update(jnp.array([[0, 0], [0, 0], [9.0, 0], [0, 1]]), tx.init(x), x)[0]
-        >>> [round(float(size), 4) for size in jnp.linalg.svdvals(u)]
-        [0.1, 0.1]
+        >>> [round(float(size), 1) for size in jnp.linalg.svdvals(u)]
+        [1.0, 1.0]
 
     References:
         Bernstein, "Modular Manifolds" (2025). Jordan and others, "Muon: An optimizer for hidden
@@ -148,12 +149,17 @@ def muon(
     return split_orthonormal(orthonormal, lift(others, manifolds), manifolds)
 
 
-def _orthogonalize(manifolds: Manifolds, tolerance: ArrayLike, max_steps: int) -> Transformation:
+def _orthogonalize(
+    manifolds: Manifolds, tolerance: ArrayLike | None, max_steps: int
+) -> Transformation:
     """Gives the tangent vector of spectral norm 1 that is most in line with each one."""
-    require_non_negative(tolerance=tolerance)
+    if tolerance is not None:
+        require_non_negative(tolerance=tolerance)
     require_count(1, max_steps=max_steps)
 
     def update(manifold: Manifold, x: Array, u: Array, state: Any) -> tuple[Array, Any]:
+        if tolerance is None:
+            return manifold._orthogonalize(x, u), state
         return manifold._spectral_direction(x, u, *map(jnp.asarray, (tolerance, max_steps))), state
 
     return leafwise(manifolds, optax.EmptyState, lambda manifold, x: optax.EmptyState(), update)

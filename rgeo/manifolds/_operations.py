@@ -130,6 +130,7 @@ OPERATIONS = _table(
     Operation("_factor_squares", (POINT, VECTOR), FACTORS, power=2, follows=("inner",)),
     Operation("_scale_factors", (VECTOR, FACTORS), VECTOR, follows=("inner",)),
     Operation("_landing_step", (POINT, COVECTOR, SCALAR, SCALAR, SCALAR), VECTOR),
+    Operation("_orthogonalize", (POINT, VECTOR), VECTOR),
     Operation("_spectral_direction", (POINT, VECTOR, SCALAR, SCALAR), VECTOR),
     Operation(
         "_transport_along", (POINT, VECTOR, POINT, VECTOR), VECTOR, follows=("retract", "transport")

@@ -163,6 +163,10 @@ class Orthonormal(Manifold):
             return adjoint(spectral.steepest(adjoint(x), adjoint(slope), tolerance, max_steps))
         return spectral.steepest(x, slope, tolerance, max_steps)
 
+    def _orthogonalize(self, x: Array, u: Array) -> Array:
+        slope = covector(self, x, u)
+        return spectral.orthogonalize(slope, functools.partial(self.project_tangent, x))
+
     def _flow_weights(self, spin: Array, speed: Array, bound: Array) -> Array:
         """What takes [x, u] along a geodesic, from xᵀu and uᵀu."""
         eye, zero = jnp.broadcast_to(identity_like(spin), spin.shape), jnp.zeros_like(spin)

@@ -180,6 +180,9 @@ class Wrapper(Manifold):
     def _spectral_direction(self, x: Array, u: Array, tolerance: Array, max_steps: Array) -> Array:
         return self._pass_on("_spectral_direction", x, u, tolerance, max_steps)
 
+    def _orthogonalize(self, x: Array, u: Array) -> Array:
+        return self._pass_on("_orthogonalize", x, u)
+
     def _transport_along(self, x: Array, u: Array, y: Array, v: Array) -> Array:
         return self._pass_on("_transport_along", x, u, y, v)
 

@@ -784,6 +784,11 @@ class Manifold(Value):
         """The tangent vector of spectral norm 1 that has the largest `inner` with `u`."""
         raise NotImplementedError
 
+    @missing("Its points are not orthonormal matrices.")
+    def _orthogonalize(self, x: Array, u: Array) -> Array:
+        """About `_spectral_direction`, by a fixed number of matrix products."""
+        raise NotImplementedError
+
     # What solvers build on
 
     def _transport_along(self, x: Array, u: Array, y: Array, v: Array) -> Array:

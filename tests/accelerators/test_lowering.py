@@ -5,6 +5,7 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.linalg
 from jax.extend.backend import get_backend, get_compile_options
@@ -104,6 +105,36 @@ def test_a_step_of_rows_or_frames_has_no_loop_on_a_gpu(case):
     for tx in (rgeo.adam(0.1, m), rgeo.sgd(0.1, m, momentum=0.9)):
         args = x, jax.eval_shape(tx.init, x), x
         assert "stablehlo.while" not in lowered("cuda", stepper(tx, m), args)
+
+
+def test_the_default_steps_of_a_networks_weights_take_products_alone_on_a_gpu():
+    m, x = rgeo.Stiefel(), jax.ShapeDtypeStruct((96, 64), "float32")
+    ball = rgeo.hyperball(optax.adam(1.0), 0.02, (-2, -1))
+    for tx in (rgeo.muon(0.1, m), rgeo.lift(optax.adamw(0.1), m), ball):
+        text = lowered("cuda", stepper(tx, m), (x, jax.eval_shape(tx.init, x), x))
+        assert not re.findall("stablehlo.while|custom_call", text)
+
+
+@pytest.mark.parametrize(
+    ("name", "most"), [("sphere-subspace", 0), ("affine", 5), ("log-euclidean", 12)]
+)
+def test_an_adam_step_asks_a_gpu_for_few_factorizations(name, most):
+    m, x = CASES[name].manifold, jax.ShapeDtypeStruct(CASES[name].shape, "float32")
+    tx = rgeo.adam(0.1, m)
+
+    def count(jaxpr):
+        inner = sum(map(count, jaxprs_in_params_of(jaxpr)))
+        return inner + sum(
+            e.primitive.name in ("cholesky", "svd", "eigh", "qr") for e in jaxpr.eqns
+        )
+
+    traced = jax.jit(stepper(tx, m)).trace(x, jax.eval_shape(tx.init, x), x)
+    assert count(traced.jaxpr.jaxpr) <= most
+
+
+def jaxprs_in_params_of(jaxpr):
+    values = jax.tree.leaves([e.params for e in jaxpr.eqns])
+    return [getattr(v, "jaxpr", v) for v in values if hasattr(v, "eqns")]
 
 
 def test_a_gpus_frames_land_on_the_polar_factor_without_a_loop():

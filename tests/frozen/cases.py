@@ -61,6 +61,7 @@ RUNS |= {
     for make in (rgeo.mcmc.nuts, rgeo.mcmc.hmc, rgeo.mcmc.sgld, rgeo.mcmc.sghmc)
 }
 RUNS |= {
+    "muon": optimizer(EVERY_OPTIMIZER["muon"](0.1, TREE, tolerance=0.01)),  # As it was stored.
     "schedule": optimizer(rgeo.adamw(optax.linear_schedule(0.1, 0, 9), TREE)),
     "stabilize": optimizer(rgeo.stabilize(ADAM, TREE)),
     "rowwise": optimizer(rgeo.sparse.rowwise(ADAM), indices={"ball": np.array([0])}),

@@ -15,8 +15,8 @@ CASES = {name: MANIFOLDS[name] for name in ("stiefel", "canonical", "grassmann",
 CASES |= {name: VARIANTS[name] for name in ("stiefel-wide", "stiefel-complex")}
 
 
-def spectral_step(m, x, grad, **options):
-    tx = rgeo.muon(1.0, m, **options)
+def spectral_step(m, x, grad, tolerance=0.01, **options):
+    tx = rgeo.muon(1.0, m, tolerance=tolerance, **options)
     return -np.asarray(jax.jit(lambda x: tx.update(grad, tx.init(x), x)[0])(x))
 
 
@@ -57,6 +57,30 @@ def test_the_spectral_direction_is_the_convex_problems_solution(case, x64):
         np.testing.assert_allclose(m.project_tangent(x, u), u, atol=1e-12)
         np.testing.assert_allclose(np.linalg.norm(u, 2), 1, atol=1e-6)
         np.testing.assert_allclose(np.vdot(grad, u).real, best, rtol=tolerance)
+
+
+@each("case", CASES, ("stiefel", "stiefel-wide", "rotations"))
+def test_the_default_direction_keeps_most_of_the_best_slope(case, x64):
+    m, x = case.manifold, np.asarray(case.point(dtype="float64")).reshape(-1, *case.shape[-2:])[0]
+    grad = normal(x.shape, 1, x.dtype)
+    u = spectral_step(m, x, grad, None)
+    np.testing.assert_allclose(m.project_tangent(x, u), u, atol=1e-12)
+    np.testing.assert_allclose(np.linalg.norm(u, 2), 1, atol=0.1)
+    assert np.vdot(grad, u).real / np.linalg.norm(u, 2) > 0.85 * best_slope(m, x, grad)
+
+
+@pytest.mark.parametrize("shape", [(128, 32), (50, 40)])
+def test_so_it_does_on_larger_matrices_with_decaying_spectra_of_any_size(shape):
+    left, _, right = np.linalg.svd(normal(shape), full_matrices=False)
+    spectra = np.arange(1, shape[1] + 1) ** -np.array([0, 0.5, 1, 2, 1, 1.0])[:, None]
+    grads = np.float32(left * spectra[:, None] @ right)
+    x = STIEFEL.random(jax.random.key(0), grads.shape)
+    sizes = np.float32([1, 1, 1, 1, 1e-30, 1e30])[:, None, None]
+    u, best = (spectral_step(STIEFEL, x, sizes * grads, tolerance) for tolerance in (None, 0.01))
+    norms = np.linalg.norm(u, 2, axis=(1, 2))
+    np.testing.assert_allclose(norms, 1, atol=0.1)
+    assert np.all((grads * u).sum((1, 2)) / norms > 0.87 * (grads * best).sum((1, 2)))
+    np.testing.assert_array_equal(spectral_step(STIEFEL, x, 0 * grads, None), 0)
 
 
 def test_the_spectral_direction_takes_zero_tiny_huge_and_rank_one_gradients():
