@@ -21,7 +21,7 @@ from rgeo._optim.clipping import clip_by_global_norm, clip_by_norm
 from rgeo._optim.curvature import learned_curvature
 from rgeo._optim.decay import GeodesicDecayState, geodesic_decay, l2_regularization
 from rgeo._optim.dog import ScaleByDogState, dog, scale_by_dog
-from rgeo._optim.fixed_norm import FixedNormState, fixed_norm
+from rgeo._optim.fixed_norm import FixedNormState, HyperballState, fixed_norm, hyperball
 from rgeo._optim.gradient import riemannian_gradient
 from rgeo._optim.inventory import Buffer, list_buffers
 from rgeo._optim.landing import LandingState, landing
@@ -85,6 +85,7 @@ __all__ = [
     "GeneralizedStiefel",
     "GeodesicDecayState",
     "Grassmann",
+    "HyperballState",
     "LandingState",
     "Lorentz",
     "Manifold",
@@ -137,6 +138,7 @@ __all__ = [
     "geodesic",
     "geodesic_decay",
     "geometric_median",
+    "hyperball",
     "initializers",
     "l2_regularization",
     "landing",

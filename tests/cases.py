@@ -154,6 +154,11 @@ EVERY_OPTIMIZER = OPTIMIZERS | {
     "fixed-norm": lambda learning_rate, manifolds: rgeo.fixed_norm(
         optax.rmsprop(learning_rate), jax.tree.map(lambda _: -1, manifolds, is_leaf=_is_manifold)
     ),
+    "hyperball": lambda learning_rate, manifolds: rgeo.hyperball(
+        optax.rmsprop(0.1),
+        learning_rate,
+        jax.tree.map(lambda _: -1, manifolds, is_leaf=_is_manifold),
+    ),
 }
 
 

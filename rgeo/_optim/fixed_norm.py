@@ -1,24 +1,29 @@
 """Weights that keep the norms that they start with."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rgeo._leaves.assignment import Leaf, assign
+from rgeo._leaves.assignment import Leaf, assign, curved_name
 from rgeo._leaves.paths import Path, PyTree, by_path, mirror, show
 from rgeo._leaves.patterns import flatten
 from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.dtypes import widen
-from rgeo._numerics.guards import keep_if_zero
+from rgeo._numerics.guards import direction, keep_if_zero, keep_where
+from rgeo._optim.buffers import no_steps
+from rgeo._optim.hyperparameters import Rate, injectable, rate_at, require_rate
 from rgeo._optim.optimizer import like_gradient
 from rgeo._optim.state import check_buffers, require_state
 from rgeo._optim.stock import update_present
 from rgeo._optim.walk import Transformation, Walk, announce_additive, as_transformation
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.sphere import Sphere
+
+Axes: TypeAlias = int | tuple[int, ...] | Mapping[Any, Any]
 
 
 class FixedNormState(NamedTuple):
@@ -38,9 +43,7 @@ class FixedNormState(NamedTuple):
     inner_state: optax.OptState
 
 
-def fixed_norm(
-    tx: optax.GradientTransformation, axes: int | tuple[int, ...] | Mapping[Any, Any]
-) -> Transformation:
+def fixed_norm(tx: optax.GradientTransformation, axes: Axes) -> Transformation:
     """Keeps each row, column or matrix at the norm that it starts with, under any optax optimiser.
 
     `tx` sees only the part of the gradient that keeps the norm, and each step is scaled back to
@@ -67,48 +70,152 @@ def fixed_norm(
         Loshchilov and others, "nGPT: Normalized Transformer with Representation Learning on the
         Hypersphere" (2024).
     """
-    inner = as_transformation("fixed_norm", tx)
-    spheres = {"/".join(pattern): Sphere(axis) for pattern, axis in flatten(axes)}
-
-    def held_norms(leaves: dict[Path, Leaf]) -> dict[Path, Array]:
-        held = {path: leaf for path, leaf in leaves.items() if leaf.manifold in spheres.values()}
-        return {path: sphere.norm(widen(x), widen(x)) for path, (sphere, x) in held.items()}
-
-    def widened(params: PyTree, leaves: dict[Path, Leaf]) -> PyTree:
-        given = by_path(params)
-        return mirror(params, {path: widen(jnp.asarray(given[path])) for path in leaves})
+    inner, held = as_transformation("fixed_norm", tx), _HeldNorms(axes)
 
     def init(params: PyTree) -> FixedNormState:
-        leaves = assign(params, spheres)
-        norms = held_norms(leaves)
+        return FixedNormState(held.start(params), inner.init(_widened(params)))
+
+    def update(
+        grads: PyTree, state: FixedNormState, params: PyTree = None, **extra: Any
+    ) -> tuple[PyTree, FixedNormState]:
+        require_state(state, FixedNormState)
+        walk = held.walk(grads, params, extra)
+        tangents = walk.map(lambda m, x, g: m.project_tangent(x, g), walk.given)
+        steps, inner_state = update_present(
+            inner, tangents, state.inner_state, _widened(params), extra
+        )
+        updates = held.chords(walk, steps, state.norms, Sphere.retract, extra)
+        return updates, FixedNormState(state.norms, inner_state)
+
+    return Transformation(init, update)
+
+
+class HyperballState(NamedTuple):
+    """The state of `hyperball`.
+
+    Attributes:
+        count: The step that a schedule sees.
+        norms: The norms at the start, in a tree that mirrors the parameters; `None` if free.
+        inner_state: The wrapped optimiser's state.
+
+    Examples:
+        >>> state = rgeo.hyperball(optax.sgd(1.0), 0.02, axes=-1).init(jnp.array([3.0, 4.0]))
+        >>> int(state.count), round(state.norms.item(), 4)
+        (0, 5.0)
+    """
+
+    count: Array  # type: ignore[assignment]
+    norms: PyTree
+    inner_state: optax.OptState
+
+
+@injectable
+def hyperball(tx: optax.GradientTransformation, learning_rate: Rate, axes: Axes) -> Transformation:
+    """Moves each weight by a set share of its norm, which stays as it starts.
+
+    With u the update of `tx` and R the norm at the start, the weight W goes to W + η R u / ‖u‖,
+    scaled back to the norm R. So `tx` gives only the direction, and the rate η is about the angle
+    that W turns by. Other leaves get u. The updates are for `optax.apply_updates`.
+
+    Args:
+        tx: An optimiser such as `optax.adam` or `optax.contrib.muon`, at the other leaves' rate.
+        learning_rate: η: a number or a schedule.
+        axes: The axes that a norm is taken over, as in `fixed_norm`.
+
+    Returns:
+        An optimiser that keeps the norms in its state.
+
+    Raises:
+        ValueError: If the rate is negative, a pattern matches no leaf, or a leaf lacks one of its
+            axes.
+
+    Examples:
+        >>> tx, w = rgeo.hyperball(optax.sgd(1.0), 0.75, axes=-1), jnp.array([5.0, 0.0])
+        >>> updates, _ = tx.update(jnp.array([0.0, -1e-3]), tx.init(w), w)
+        >>> optax.apply_updates(w, updates).round(4).tolist()
+        [4.0, 3.0]
+
+    References:
+        The Hyperball method, arXiv 2606.16899 (2026).
+    """
+    require_rate(learning_rate)
+    inner, held = as_transformation("hyperball", tx), _HeldNorms(axes)
+
+    def init(params: PyTree) -> HyperballState:
+        return HyperballState(no_steps(), held.start(params), inner.init(_widened(params)))
+
+    def update(
+        grads: PyTree, state: HyperballState, params: PyTree = None, **extra: Any
+    ) -> tuple[PyTree, HyperballState]:
+        require_state(state, HyperballState)
+        walk, rate = held.walk(grads, params, extra), rate_at(learning_rate, state.count)
+
+        def turn(sphere: Sphere, x: Array, u: Array) -> Array:
+            step = jnp.asarray(rate, x.dtype) * direction(u, sphere.point_axes)
+            return keep_if_zero(step, x, sphere.project(x + step), sphere.point_axes)
+
+        given = {path: widen(g) for path, g in walk.given.items()}
+        steps, inner_state = update_present(
+            inner, given, state.inner_state, _widened(params), extra
+        )
+        updates = held.chords(walk, steps, state.norms, turn, extra)
+        return updates, HyperballState(optax.safe_increment(state.count), state.norms, inner_state)
+
+    return Transformation(init, update)
+
+
+class _HeldNorms:
+    """The leaves that keep their norms, each on the unit sphere once it is divided by those."""
+
+    def __init__(self, axes: Axes) -> None:
+        self._spheres = {"/".join(pattern): Sphere(axis) for pattern, axis in flatten(axes)}
+
+    def start(self, params: PyTree) -> PyTree:
+        leaves = _on_spheres(assign(params, self._spheres))
+        norms = {path: _norms(*leaf) for path, leaf in leaves.items()}
         for path, norm in norms.items():
             if not is_traced(norm) and not jnp.all((norm > 0) & jnp.isfinite(norm)):
                 raise ValueError(
                     f"Leaf {show(path)} starts with a norm of {jnp.min(norm)}, so it could never "
                     "move. Give it another initialiser, or leave it out of axes."
                 )
-        return FixedNormState(mirror(params, norms), inner.init(widened(params, leaves)))
+        return mirror(params, norms)
 
-    def update(
-        grads: PyTree, state: FixedNormState, params: PyTree = None, **extra: Any
-    ) -> tuple[PyTree, FixedNormState]:
-        walk = Walk(grads, params, spheres, extra | {"manifolds": None})
-        require_state(state, FixedNormState)
-        norms, present = by_path(state.norms), held_norms(walk.leaves)
-        check_buffers("norms", norms, present, walk.leaves)
-        tangents = walk.map(lambda m, x, g: m.project_tangent(m.project(x), g), walk.given)
-        steps, inner_state = update_present(
-            inner, tangents, state.inner_state, widened(params, walk.leaves), extra
-        )
-        steps |= walk.map(_chord, {path: u for path, u in steps.items() if path in present}, norms)
-        steps = {path: like_gradient(u, walk.given[path]) for path, u in steps.items()}
+    def walk(self, grads: PyTree, params: PyTree, extra: dict[str, Any]) -> Walk:
+        return Walk(grads, params, self._spheres, extra | {"manifolds": None})
+
+    def chords(
+        self,
+        walk: Walk,
+        steps: dict[Path, Array],
+        norms: PyTree,
+        move: Callable[[Sphere, Array, Array], Array],
+        extra: dict[str, Any],
+    ) -> PyTree:
+        """What to add to each leaf. `move` takes a held one's point and step on the unit sphere."""
+
+        def chord(sphere: Sphere, x: Array, u: Array, norms: Array) -> Array:
+            radius = jnp.expand_dims(norms, sphere.point_axes)
+            start = x / radius
+            end = move(sphere, start, u / radius)
+            return keep_where(end == start, x, radius * end) - x
+
+        leaves, stored = _on_spheres(walk.leaves), by_path(norms)
+        expected = {path: _norms.eval_shape(*leaf) for path, leaf in leaves.items()}
+        check_buffers("norms", stored, expected, walk.leaves)
+        steps = steps | walk.map(chord, {p: u for p, u in steps.items() if p in leaves}, stored)
         announce_additive(steps, extra)
-        return walk.updates(steps), state._replace(inner_state=inner_state)
-
-    return Transformation(init, update)
+        return walk.updates({path: like_gradient(u, walk.given[path]) for path, u in steps.items()})
 
 
-def _chord(sphere: Manifold, x: Array, u: Array, norms: Array) -> Array:
-    radius = jnp.expand_dims(norms, sphere.point_axes)
-    y = radius * sphere.retract(sphere.project(x), u / radius)
-    return keep_if_zero(u, x, y, sphere.point_axes) - x
+def _on_spheres(leaves: dict[Path, Leaf]) -> dict[Path, Leaf]:
+    return {path: leaf for path, leaf in leaves.items() if curved_name(leaf.manifold)}
+
+
+@jax.jit
+def _norms(sphere: Manifold, x: Array) -> Array:
+    return sphere.norm(widen(x), widen(x))
+
+
+def _widened(params: PyTree) -> PyTree:
+    return mirror(params, {path: widen(x) for path, (_, x) in assign(params, {}).items()})

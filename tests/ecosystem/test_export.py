@@ -27,8 +27,8 @@ def assert_portable(f, *args):
 @each("case", MANIFOLDS, ("ball", "stiefel"))
 def test_every_optimizers_step_lowers_with_full_precision_products(case):
     m, x = case.manifold, jax.ShapeDtypeStruct(case.shape, case.dtype("float32"))
-    # These two have a test below. On a plain matrix, Muon's products are optax's, not geometry.
-    skipped = ("fixed-norm", "muon") if x.ndim == 2 else ("fixed-norm",)
+    # These have a test below. On a plain matrix, Muon's products are optax's, not geometry.
+    skipped = ("fixed-norm", "hyperball", *["muon"] * (x.ndim == 2))
     optimizers = [make(0.1, m) for name, make in EVERY_OPTIMIZER.items() if name not in skipped]
 
     def steps(x, grad):
@@ -50,7 +50,7 @@ def test_wrappers_and_sparse_steps_lower():
     m, x = rgeo.Stiefel(), jax.ShapeDtypeStruct((100, 6, 5), "float32")
     inner = optax.chain(rgeo.clip_by_global_norm(1.0, m), rgeo.adam(0.1, m))
     dense = optax.chain(rgeo.stabilize(inner, m), rgeo.window_average(0.1, m))
-    dense = optax.chain(dense, rgeo.fixed_norm(optax.identity(), -1))
+    dense = optax.chain(dense, rgeo.hyperball(rgeo.fixed_norm(optax.identity(), -1), 0.1, -1))
     dense, sparse = rgeo.as_additive(dense, m), rgeo.sparse.rowwise(inner)
 
     def steps(x):

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,3 +43,34 @@ def test_a_zero_norm_and_another_models_state_are_refused():
         tx.init({"w": jnp.eye(3, 2)})
     with pytest.raises(ValueError, match="'w'"):
         tx.update(params, tx.init({"w": jnp.ones((3, 2))}), params)
+
+
+def test_hyperball_is_its_formula_around_any_optimizer():
+    params, rate = (
+        dict.fromkeys([*AXES, "free"], normal((4, 3))),
+        optax.linear_schedule(0.3, 0.1, 4),
+    )
+    inner = optax.adamw(0.01, weight_decay=0.5)
+
+    def grad(params, i):
+        return jax.tree.map(lambda x: jnp.sin(x + i), params)
+
+    found = descend(rgeo.hyperball(inner, rate, AXES), {}, params, grad, 5)
+    expected, state = dict(params), inner.init(params)
+    for i in range(5):
+        updates, state = inner.update(grad(expected, i), state, expected)
+        expected["free"] = expected["free"] + updates["free"]
+        for name, axis in AXES.items():
+            norm = functools.partial(np.linalg.norm, axis=axis, keepdims=True)
+            radius, u = norm(params[name]), updates[name]
+            moved = expected[name] + rate(i) * radius * u / norm(u)
+            expected[name] = radius * moved / norm(moved)
+    for name in params:
+        np.testing.assert_allclose(found[name][-1], expected[name], atol=2e-6)
+
+
+def test_hyperball_leaves_a_weight_alone_without_an_update_or_a_rate():
+    x, grad = normal((4, 3)), normal((4, 3), 1)
+    for rate, g in ((0.1, 0 * grad), (0.0, grad)):
+        tx = rgeo.hyperball(optax.sgd(1.0), rate, -1)
+        np.testing.assert_array_equal(tx.update(g, tx.init(x), x)[0], 0)
