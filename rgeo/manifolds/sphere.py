@@ -33,7 +33,7 @@ from rgeo._numerics.shortcuts import fall_back, keeps_its_digits, repair_rows
 from rgeo._numerics.sums import ROW, Axes, combine, dot, fused_sums, row_sums
 from rgeo._numerics.thresholding import tangent_threshold
 from rgeo.manifolds._operations import GRADIENT_METHODS, STEP_METHODS
-from rgeo.manifolds._shapes import scalar
+from rgeo.manifolds._shapes import as_inexact, scalar
 from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
 
 
@@ -49,7 +49,7 @@ class Sphere(Manifold):
         axis: The axis, or tuple of axes, that the length is taken over.
         radius: That length.
         subspace: An n by k matrix. Points are kept in the span of its columns, which must
-            be independent.
+            be independent. They are made orthonormal once, here.
 
     Raises:
         ValueError: If `radius` is not a finite number above 0, the axes are not distinct integers,
@@ -84,14 +84,13 @@ class Sphere(Manifold):
             return
         if len(axes) > 1:
             raise ValueError(f"A subspace needs a single axis, but axis is {self.axis!r}.")
-        if not is_traced(self.subspace):
-            basis = np.array(self.subspace, float)
-            if basis.ndim < 2 or np.any(np.linalg.matrix_rank(basis) < max(1, basis.shape[-1])):
-                raise ValueError(
-                    "subspace must be a matrix with independent columns, but this array of "
-                    f"shape {basis.shape} is not."
-                )
-            object.__setattr__(self, "subspace", basis)
+        object.__setattr__(self, "subspace", _orthonormal_basis(self.subspace))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Format versions 1 and 2 stored the subspace's basis as it was given."""
+        vars(self).update(state)
+        if state.get("subspace") is not None:
+            vars(self)["subspace"] = _orthonormal_basis(state["subspace"])
 
     @property
     def point_axes(self) -> Axes:
@@ -278,7 +277,7 @@ class Sphere(Manifold):
         return jnp.moveaxis(moved, range(-len(sizes), 0), self.point_axes)
 
     def _basis(self, x: Array) -> Array:
-        return polar(jnp.asarray(self.subspace, x.dtype))
+        return jnp.asarray(self.subspace, x.dtype)
 
     def _confine(self, u: Array) -> Array:
         """The part of `u` in the subspace."""
@@ -286,6 +285,20 @@ class Sphere(Manifold):
             return u
         basis, (axis,) = self._basis(u), self.point_axes
         return jnp.moveaxis(jnp.moveaxis(u, axis, -1) @ basis @ basis.T, -1, axis)
+
+
+def _orthonormal_basis(matrix: ArrayLike) -> ArrayLike:
+    """The polar factor, which leaves a basis that is orthonormal already as it is."""
+    if is_traced(matrix):
+        return polar(as_inexact(matrix))
+    basis = np.array(matrix, float)
+    if basis.ndim < 2 or np.any(np.linalg.matrix_rank(basis) < max(1, basis.shape[-1])):
+        raise ValueError(
+            "subspace must be a matrix with independent columns, but this array of shape "
+            f"{basis.shape} is not."
+        )
+    left, sizes, right = np.linalg.svd(basis, full_matrices=False)
+    return basis if np.all(abs(sizes - 1) < 1e-13) else left @ right
 
 
 def _squared_angle_of_chords(apart: Array, together: Array) -> Array:

@@ -134,9 +134,12 @@ def _pick(indices: Array, num_rows: int) -> Rows:
         slots = _distinct(indices, num_rows)[1]
         return _get(jnp.full_like(places, size).at[slots].min(places, **_DROP), slots)
 
-    # What comes from `coalesce` needs no second sort.
+    # What comes from `coalesce` needs no second sort. A GPU's host would wait to learn that.
     distinct = jnp.all((indices[1:] > indices[:-1]) | padding[1:])
-    slots = jnp.where(padding, size, lax.cond(distinct, lambda: places, search))
+    slots = lax.platform_dependent(
+        cpu=lambda: lax.cond(distinct, lambda: places, search), default=search
+    )
+    slots = jnp.where(padding, size, slots)
     return Rows(jnp.where(slots == places, indices, num_rows), slots)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import rgeo
 from tests.cases import MANIFOLDS, VARIANTS, each, normal
 
-OWN = ("sphere", "ball", "lorentz", "stiefel", "canonical", "grassmann", "affine", "hermitian")
+OWN = ("sphere", "ball", "lorentz", "stiefel", "canonical", "grassmann", "affine", "log-euclidean")
 WRAPPED = ("product", "scaled", "reshaped", "generalized", "transposed", "sphere-axes")
 
 

@@ -78,7 +78,11 @@ class Affine(Cone):
         frame = symmetric(matmul(adjoint(factor), egrad, factor)) / math.sqrt(self.weight)
         buffer = old * buffer + new * frame
         squares = dot(frame, frame, MATRIX)[..., 0, 0]
-        return buffer, self.from_frame(x, buffer), self.from_frame(x, frame), squares
+        velocity, gradient = (
+            symmetric(matmul(factor, a, adjoint(factor))) / math.sqrt(self.weight)
+            for a in (buffer, frame)
+        )
+        return buffer, velocity, gradient, squares
 
     def decay_update(self, x: Array, fraction: Array) -> Array:
         if not is_large(x):

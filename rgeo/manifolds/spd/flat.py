@@ -1,12 +1,14 @@
 """The metrics under which positive-definite matrices are flat."""
 
 import math
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from rgeo._numerics import definite, ranges
-from rgeo._numerics.guards import length, rescaling, zero_if_equal
+from rgeo._numerics.guards import keep_if_zero, length, rescaling, zero_if_equal
 from rgeo._numerics.linalg import (
     MATRIX,
     adjoint,
@@ -19,6 +21,7 @@ from rgeo._numerics.linalg import (
     symmetric,
 )
 from rgeo._numerics.matrix_functions import exp_symmetric
+from rgeo._numerics.sums import dot
 from rgeo.manifolds._pullback import Pullback
 from rgeo.manifolds.base import Manifold, built_in
 from rgeo.manifolds.euclidean import Euclidean
@@ -35,6 +38,26 @@ class _Flat(Pullback, Cone):
 
     def from_frame(self, x: Array, coordinates: Array) -> Array:
         return symmetric(super().from_frame(x, coordinates))
+
+    def accumulate(
+        self, x: Array, egrad: Array, buffer: Array, old: Array, new: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        """The chart is taken once. The derivative of its inverse serves all three vectors."""
+        z, egrad = jnp.broadcast_arrays(self._chart(x), egrad)
+        push = jax.linearize(self._unchart, z)[1]
+        frame = jnp.conj(jax.linear_transpose(push, z)(jnp.conj(egrad))[0])
+        buffer = old * buffer + new * frame
+        squares = dot(frame, frame, MATRIX)[..., 0, 0]
+        return buffer, symmetric(push(buffer)), symmetric(push(frame)), squares
+
+    def _step(self, move: Callable[[Array, Array], Array], x: Array, u: Array) -> Array:
+        """Likewise. The chart's derivative gives the step at unit size, which cannot overflow."""
+        start, u = jnp.broadcast_arrays(self.project(x), u)
+        scale = rescaling(u, MATRIX)
+        z, frame = jax.jvp(self._chart, (start,), (u * scale,))
+        room = lax.stop_gradient(ranges.longest_step(x) / length(frame, MATRIX))
+        y = self.project(self._unchart(move(z, frame * jnp.minimum(1 / scale, room))))
+        return keep_if_zero(u, x, y, MATRIX)
 
 
 @built_in
