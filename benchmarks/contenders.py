@@ -31,20 +31,18 @@ class Case(NamedTuple):
         return x, np.random.default_rng(0).standard_normal(self.shape, np.float32)
 
 
-def ours(
-    case: Case, tx: optax.GradientTransformation, x: np.ndarray, grad: np.ndarray
-) -> Contender:
+def ours(manifold: rgeo.Manifold, tx: optax.GradientTransformation, x: Any, grad: Any) -> Contender:
     def apply(x: jax.Array, updates: jax.Array) -> jax.Array:
-        return rgeo.apply_updates(x, updates, case.manifold)
+        return rgeo.apply_updates(x, updates, manifold)
 
-    return jitted(tx, apply, lambda x: rgeo.check(x, case.manifold), x, grad)
+    return jitted(tx, apply, lambda x: rgeo.check(x, manifold), x, grad)
 
 
 def additive(
     tx: optax.GradientTransformation,
     manifold: rgeo.Manifold,
-    x: np.ndarray,
-    grad: np.ndarray,
+    x: Any,
+    grad: Any,
     tolerance: float = PEER_TOLERANCE,
 ) -> Contender:
     return jitted(

@@ -15,7 +15,7 @@ def report(rounds: int) -> str:
         for length in (1e-3, 1.0):
             rate = length / float(np.linalg.norm(grad))
             field = {
-                "retraction": contenders.ours(case, rgeo.sgd(rate, m), x, grad),
+                "retraction": contenders.ours(case.manifold, rgeo.sgd(rate, m), x, grad),
                 "landing": contenders.additive(
                     rgeo.landing(rate, m, attraction=0.25 / rate), m, x, grad, 0.5
                 ),

@@ -21,7 +21,7 @@ GROWING = {
     "SPD batch": (4096, 16, 16),
 }
 MODELS = {"one shape": [(64, 32)], "four shapes": [(64, 32), (32, 32), (32, 128), (128, 16)]}
-LEAVES = 200
+LEAVES = 500
 
 
 def report_rows(rounds: int) -> str:
@@ -30,8 +30,8 @@ def report_rows(rounds: int) -> str:
         case = CASES[name]._replace(shape=shape)
         tx, small = rgeo.adam(LEARNING_RATE, case.manifold), case.arrays()
         field = {
-            "small": contenders.ours(case, tx, *small),
-            "large": contenders.ours(case, tx, *(np.concatenate([a] * 10) for a in small)),
+            "small": contenders.ours(case.manifold, tx, *small),
+            "large": contenders.ours(case.manifold, tx, *(np.concatenate([a] * 10) for a in small)),
         }
         seconds = race(field, rounds)
         memory = field["large"].temporaries / field["small"].temporaries

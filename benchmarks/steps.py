@@ -78,7 +78,7 @@ def _measure(
     name, options = OPTIMIZERS[optimizer]
     tx = getattr(rgeo, name)(rate, case.manifold, **options)
     plain, adding = getattr(optax, name)(rate, **options), rgeo.as_additive(tx, case.manifold)
-    given, ours = (case, optimizer, rate, x, grad), contenders.ours(case, tx, x, grad)
+    given, ours = (case, optimizer, rate, x, grad), contenders.ours(case.manifold, tx, x, grad)
     field = {
         "rgeo": ours,
         "additive": contenders.additive(adding, case.manifold, x, grad),

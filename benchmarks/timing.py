@@ -37,10 +37,10 @@ def race(contenders: dict[str, Contender], rounds: int) -> dict[str, np.ndarray]
     return dict(zip(contenders, np.transpose(turns), strict=True))
 
 
-def ratio(numerators: np.ndarray, denominators: np.ndarray) -> str:
+def ratio(numerators: np.ndarray, denominators: np.ndarray, digits: int = 1) -> str:
     """The median of the rounds' ratios, with its quartiles."""
     low, median, high = np.percentile(numerators / denominators, [25, 50, 75])
-    return f"{median:.1f}× ({low:.1f}–{high:.1f})"
+    return f"{median:.{digits}f}× ({low:.{digits}f}–{high:.{digits}f})"
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:

@@ -1,7 +1,8 @@
 """A small Flax transformer with constrained weights, beside free ones that are tuned as much.
 
 It predicts the next byte of the Python language reference, which ships with Python. Every
-optimiser gets the same model, start, batches, schedule and number of rates to choose from.
+optimiser gets the same model, starts, batches, schedule and rates to choose from. It chooses
+on the first seed, and then runs at that rate from the others.
 """
 
 import argparse
@@ -18,14 +19,18 @@ from matplotlib.figure import Figure
 
 import rgeo
 
-WIDTH, CONTEXT, BATCH_SIZE = 64, 32, 16
+CONTEXT, BATCH_SIZE = 32, 16
 WEIGHTS = "hidden/**/kernel"
-FRAMES = {WEIGHTS: rgeo.Stiefel()}
+FRAMES, WHOLE = {WEIGHTS: rgeo.Stiefel()}, {WEIGHTS: (-2, -1)}
 OPTIMIZERS: dict[str, Callable[[optax.Schedule], optax.GradientTransformation]] = {
     "AdamW": lambda rate: optax.adamw(rate, weight_decay=0.1),
+    "AdamW, orthonormal": lambda rate: rgeo.lift(optax.adamw(rate, weight_decay=0.1), FRAMES),
     "Adam, fixed column norms": lambda rate: rgeo.fixed_norm(optax.adam(rate), {WEIGHTS: -2}),
+    "Adam, hyperball": lambda rate: rgeo.hyperball(optax.adam(rate), rate, WHOLE),
     "Muon": optax.contrib.muon,
-    "Muon, orthonormal": lambda rate: rgeo.as_additive(rgeo.muon(rate, FRAMES), FRAMES),
+    "Muon, orthonormal": lambda rate: rgeo.muon(rate, FRAMES),
+    "Muon, orthonormal, exact": lambda rate: rgeo.muon(rate, FRAMES, tolerance=0.01),
+    "Muon, hyperball": lambda rate: rgeo.hyperball(optax.contrib.muon(rate), rate, WHOLE),
 }
 
 
@@ -38,21 +43,27 @@ class Blocks(nn.Module):
             start = rgeo.initializers.random(rgeo.Stiefel())
             return nn.Dense(size, use_bias=False, kernel_init=start)(x)
 
+        width = x.shape[-1]
         for _ in range(self.depth):
             normed = nn.RMSNorm()(x)
-            heads = (dense(WIDTH, normed).reshape(*x.shape[:2], 4, -1) for _ in "qkv")
-            x += dense(WIDTH, jax.nn.dot_product_attention(*heads, is_causal=True).reshape(x.shape))
-            x += dense(WIDTH, nn.gelu(dense(4 * WIDTH, nn.RMSNorm()(x))))
+            heads = (dense(width, normed).reshape(*x.shape[:2], 4, -1) for _ in "qkv")
+            x += dense(width, jax.nn.dot_product_attention(*heads, is_causal=True).reshape(x.shape))
+            x += dense(width, nn.gelu(dense(4 * width, nn.RMSNorm()(x))))
         return x
 
 
 class Transformer(nn.Module):
     depth: int
+    width: int = 64
 
     @nn.compact
     def __call__(self, text: jax.Array) -> jax.Array:
         """The mean cross-entropy of each next byte."""
-        x = nn.Embed(256, WIDTH)(text[:, :-1]) + nn.Embed(CONTEXT, WIDTH)(np.arange(CONTEXT))[None]
+        places = np.arange(text.shape[1] - 1)
+        x = (
+            nn.Embed(256, self.width)(text[:, :-1])
+            + nn.Embed(len(places), self.width)(places)[None]
+        )
         logits = nn.Dense(256)(nn.RMSNorm()(Blocks(self.depth, name="hidden")(x)))
         return optax.softmax_cross_entropy_with_integer_labels(logits, text[:, 1:]).mean()
 
@@ -70,16 +81,17 @@ def main(
     steps: int = 600,
     rates: Sequence[float] = (0.004, 0.01, 0.025, 0.06),
     depth: int = 2,
+    seeds: int = 3,
+    names: Sequence[str] = tuple(OPTIMIZERS),
 ) -> dict[str, float]:
     (tuning, held_out, data), model = load(), Transformer(depth)
-    batches = data[np.random.default_rng(1).integers(len(data), size=(steps, BATCH_SIZE))]
-    start = jax.jit(model.init)(jax.random.key(0), batches[0])["params"]
     shape = optax.warmup_cosine_decay_schedule(0, 1, steps // 10, steps)
+    init = jax.jit(lambda seed: model.init(jax.random.key(seed), data[:1])["params"])
     loss = jax.jit(lambda params, text: model.apply({"params": params}, text))
     gradient = jax.jit(jax.grad(loss))
 
-    def train(name: str) -> list[Any]:
-        """The last parameters at each rate."""
+    def trainer(name: str) -> Callable[[float, int], Any]:
+        """A function from a rate and a seed to the last parameters."""
 
         def make(rate: Any) -> optax.GradientTransformation:
             return OPTIMIZERS[name](lambda step: rate * shape(step))
@@ -89,23 +101,26 @@ def main(
             updates, state = make(rate).update(grads, state, params)
             return optax.apply_updates(params, updates), state
 
-        ends = []
-        for rate in rates:
-            params, state = start, jax.jit(make(rate).init)(start)
-            for batch in batches:
+        def train(rate: float, seed: int) -> Any:
+            params = init(seed)
+            state, rng = make(rate).init(params), np.random.default_rng(seed)
+            for batch in data[rng.integers(len(data), size=(steps, BATCH_SIZE))]:
                 params, state = step(params, state, gradient(params, batch), rate)
-            ends.append(params)
-        return ends
+            return params
 
-    figure, scores = Figure(figsize=(6, 4), layout="constrained"), {}
+        return train
+
+    figure, scores = Figure(figsize=(7, 5), layout="constrained"), {}
     axes = figure.subplots()
-    for name in OPTIMIZERS:
-        ends = train(name)
+    for name in names:
+        train = trainer(name)
+        ends = [train(rate, 0) for rate in rates]
         losses = [float(loss(params, tuning)) for params in ends]
         best = int(np.nanargmin(losses))
-        scores[name] = float(loss(ends[best], held_out))
-        off = rgeo.residual(ends[best], FRAMES)
-        print(f"{name}: rate {rates[best]}, held-out loss {scores[name]:.3f}, residual {off:.1e}")
+        ends = [ends[best], *(train(rates[best], seed) for seed in range(1, seeds))]
+        found = [float(loss(params, held_out)) for params in ends]
+        scores[name], each = float(np.mean(found)), ", ".join(f"{value:.3f}" for value in found)
+        print(f"{name}: rate {rates[best]}, held-out loss {scores[name]:.3f} ({each})", flush=True)
         axes.semilogx(rates, losses, "o-", label=name)
     axes.set(xlabel="peak learning rate", ylabel=f"nats a byte after {steps} steps")
     axes.set_xticks(rates, map(str, rates))

@@ -37,5 +37,5 @@ def test_matrix_completion_recovers_the_unseen_entries(tmp_path):
 
 @pytest.mark.exhaustive
 def test_every_transformer_learns(tmp_path):
-    scores = constrained_transformer.main(tmp_path, steps=20, rates=[0.025], depth=1)
+    scores = constrained_transformer.main(tmp_path, steps=20, rates=[0.025], depth=1, seeds=1)
     assert max(scores.values()) < 4  # Guessing gives 5.5.
