@@ -58,7 +58,7 @@ def adadelta(
         l2_regularization(weight_decay, manifolds, mask=weight_decay_mask),
         riemannian_gradient(manifolds),
         scale_by_adadelta(manifolds, rho=rho, eps=eps),
-        descend(learning_rate),
+        descend(learning_rate, manifolds),
         rate_is_per_point=True,
     )
 

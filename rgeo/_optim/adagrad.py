@@ -52,7 +52,7 @@ def adagrad(
         manifolds,
         riemannian_gradient(manifolds),
         scale_by_rss(manifolds, initial_accumulator_value=initial_accumulator_value, eps=eps),
-        descend(learning_rate),
+        descend(learning_rate, manifolds),
         rate_is_per_point=True,
     )
 

@@ -72,7 +72,7 @@ def adam(
         l2_regularization(weight_decay, manifolds),
         EMPTY_SLOT,
         _adam_link(manifolds, b1, b2, eps, eps_root, amsgrad, nesterov, mu_dtype, euclidean=True),
-        descend(learning_rate),
+        descend(learning_rate, manifolds),
         rate_is_per_point=True,
     )
 
@@ -119,7 +119,7 @@ def nadam(
         manifolds,
         EMPTY_SLOT,
         _adam_link(manifolds, b1, b2, eps, eps_root, False, nesterov, mu_dtype, euclidean=True),
-        descend(learning_rate),
+        descend(learning_rate, manifolds),
         rate_is_per_point=True,
     )
 
@@ -171,7 +171,7 @@ def adamw(
         manifolds,
         EMPTY_SLOT,
         _adam_link(manifolds, b1, b2, eps, eps_root, False, nesterov, mu_dtype, euclidean=True),
-        descend(learning_rate),
+        descend(learning_rate, manifolds),
         geodesic_decay(learning_rate, manifolds, weight_decay=weight_decay, mask=mask),
         rate_is_per_point=True,
     )

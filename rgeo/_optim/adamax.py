@@ -55,7 +55,7 @@ def adamax(
         manifolds,
         EMPTY_SLOT,
         _adamax_link(manifolds, b1, b2, eps, euclidean=True),
-        descend(learning_rate),
+        descend(learning_rate, manifolds),
         rate_is_per_point=True,
     )
 

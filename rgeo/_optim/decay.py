@@ -150,11 +150,13 @@ def _add(
     masked = _flags(mask, params)
     flags = {path: _flag(masked, path) for path in walk.given}
     chosen = {path: u for path, u in walk.given.items() if flags[path] is not False}
-    terms = walk.map(lambda manifold, x, u: term(manifold, x), chosen)
-    for path, flag in flags.items():
-        if path in terms and flag is not True:
-            terms[path] = jnp.where(flag, terms[path], 0)
-    return walk.updates({p: fused_add(t, chosen[p].astype(t.dtype)) for p, t in terms.items()})
+    unknown = {path: None if flags[path] is True else jnp.asarray(flags[path]) for path in chosen}
+
+    def add(manifold: Manifold, x: Array, u: Array, flag: Array | None) -> Array:
+        pull = term(manifold, x)
+        return fused_add(pull if flag is None else jnp.where(flag, pull, 0), u)
+
+    return walk.updates(walk.map(add, chosen, unknown))
 
 
 def _flags(mask: Any, params: PyTree) -> dict[Path, Any]:

@@ -81,7 +81,7 @@ def dog(
         init_step=init_step,
         eps=eps,
     )
-    return optimizer(manifolds, gradient, scale, descend(learning_rate))
+    return optimizer(manifolds, gradient, scale, descend(learning_rate, manifolds))
 
 
 class ScaleByDogState(NamedTuple):

@@ -80,7 +80,7 @@ def fixed_norm(tx: optax.GradientTransformation, axes: Axes) -> Transformation:
     ) -> tuple[PyTree, FixedNormState]:
         require_state(state, FixedNormState)
         walk = held.walk(grads, params, extra)
-        tangents = walk.map(lambda m, x, g: m.project_tangent(x, g), walk.given)
+        tangents = walk.map(lambda m, x, g: m.project_tangent(x, g), walk.given, restacked=False)
         steps, inner_state = update_present(
             inner, tangents, state.inner_state, _widened(params), extra
         )

@@ -61,8 +61,10 @@ def lift(
                 "rgeo.gd, or leave out value_fn."
             )
         points = {path: leaf.x for path, leaf in walk.leaves.items()}
-        positions = walk.map(lambda m, x, _: m._position(x), points)
-        slopes = walk.map(lambda m, x, egrad: m.to_frame(x, m.gradient(x, egrad)), walk.given)
+        positions = walk.map(lambda m, x, _: m._position(x), points, restacked=False)
+        slopes = walk.map(
+            lambda m, x, egrad: m.to_frame(x, m.gradient(x, egrad)), walk.given, restacked=False
+        )
         flat = {name: value for name, value in extra.items() if name not in ("manifolds", OBSERVER)}
         found, state = update_present(inner, slopes, state, mirror(params, positions), flat)
         return walk.updates(walk.map(lambda m, x, u: m.from_frame(x, m.carry(x, u)), found)), state

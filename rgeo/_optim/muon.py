@@ -123,7 +123,7 @@ def muon(
         riemannian_gradient(manifolds),
         trace(beta, manifolds, nesterov=looks_ahead, accumulator_dtype=mu_dtype),
         _orthogonalize(manifolds, tolerance, max_steps),
-        descend(learning_rate),
+        descend(learning_rate, manifolds),
     )
     others = free_muon(
         matrix_axes,

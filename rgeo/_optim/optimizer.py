@@ -19,7 +19,7 @@ from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.stacking import map_stacked
 from rgeo._numerics.arguments import is_traced
-from rgeo._numerics.dtypes import mixing_dtypes, widen
+from rgeo._numerics.dtypes import mixing_dtypes
 from rgeo._numerics.sums import fused_add
 from rgeo._optim.hyperparameters import Rate, require_rate
 from rgeo._optim.walk import Transformation, Walk
@@ -60,14 +60,13 @@ def returning(tx: Transformation, manifolds: Manifolds) -> Transformation:
         walk = Walk(grads, params, manifolds, extra)
         curved = {p: walk.leaves[p].x for p in walk.given if curved_name(walk.leaves[p].manifold)}
         ways = walk.map(lambda m, x, _, stored: m._way_back(x, stored.dtype), curved, curved)
-        moved = {
-            path: widen(x) + ways[path]
-            for path, x in curved.items()
-            if not walk.leaves[path].manifold._tolerates_drift
+        drifting = {
+            p: way for p, way in ways.items() if not walk.leaves[p].manifold._tolerates_drift
         }
+        moved = walk.map(lambda m, x, way: x + way, drifting)
         updates, state = tx.update(grads, state, replace(params, moved), **extra)
         steps = {path: u for path, u in by_path(updates).items() if path in walk.given}
-        steps |= {path: fused_add(steps[path], way) for path, way in ways.items()}
+        steps |= walk.map(lambda m, x, way, u: fused_add(u, way), ways, steps)
         return replace(
             updates, {p: like_gradient(u, walk.given[p]) for p, u in steps.items()}
         ), state
@@ -75,10 +74,20 @@ def returning(tx: Transformation, manifolds: Manifolds) -> Transformation:
     return Transformation(init, update)
 
 
-def descend(learning_rate: Rate) -> optax.GradientTransformation:
-    """Scales by minus the learning rate."""
+def descend(learning_rate: Rate, manifolds: Manifolds) -> Transformation:
+    """`optax.scale_by_learning_rate`, which keeps like leaves in their stacks."""
     require_rate(learning_rate)
-    return optax.scale_by_learning_rate(learning_rate)
+    link = optax.scale_by_learning_rate(learning_rate)
+
+    def update(updates: PyTree, state: Any, params: PyTree = None, **extra: Any) -> Any:
+        walk = Walk(updates, params, manifolds, extra)
+        scale = -jnp.asarray(
+            learning_rate(state.count) if callable(learning_rate) else learning_rate
+        )
+        steps = walk.map(lambda m, x, u: scale.astype(u.real.dtype) * u, walk.given)
+        return walk.updates(steps), link.update((), state)[1]
+
+    return Transformation(link.init, update)
 
 
 def like_gradient(u: Any, grad: Any) -> Any:

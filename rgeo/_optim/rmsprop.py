@@ -75,7 +75,7 @@ def rmsprop(
             centered=centered,
             bias_correction=bias_correction,
         ),
-        descend(learning_rate),
+        descend(learning_rate, manifolds),
         trace(0.0 if momentum is None else momentum, manifolds, nesterov=nesterov),
         rate_is_per_point=True,
     )
@@ -114,7 +114,7 @@ def decayed_adagrad(
         manifolds,
         riemannian_gradient(manifolds),
         scale_by_rms(manifolds, decay=decay, eps=eps, eps_in_sqrt=False),
-        descend(learning_rate),
+        descend(learning_rate, manifolds),
         rate_is_per_point=True,
     )
 

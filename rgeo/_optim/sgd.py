@@ -63,7 +63,7 @@ def sgd(
         l2_regularization(weight_decay, manifolds),
         EMPTY_SLOT,
         _trace_link(momentum, manifolds, dampening, nesterov, accumulator_dtype, euclidean=True),
-        descend(learning_rate),
+        descend(learning_rate, manifolds),
     )
 
 

@@ -34,18 +34,21 @@ class Walk:
         self.given = match(updates, params, self.leaves, "a gradient")
         self._updates, self._extra = updates, extra
 
-    def map(self, rule: Callable[..., Any], *trees: dict[Path, Any]) -> dict[Path, Any]:
+    def map(
+        self, rule: Callable[..., Any], *trees: dict[Path, Any], restacked: bool = True
+    ) -> dict[Path, Any]:
         """`rule(manifold, x, *entries)` for each path of the first tree, in float32 or wider.
 
         The first tree's entries are shaped like the points, and get their dtype. The rule gives an
-        array, or a tuple that starts with one, and that array's padded rows become zero.
+        array, or a tuple that starts with one, and that array's padded rows become zero. Pass
+        `restacked=False` if it goes to code that works leaf by leaf, such as optax's.
         """
         calls = {}
         for path, u in trees[0].items():
             manifold, x = self.leaves[path].manifold, widen(self.leaves[path].x)
             calls[path] = manifold, x, u.astype(x.dtype), *(tree[path] for tree in trees[1:])
         with mixing_dtypes():
-            found = map_stacked(rule, calls)
+            found = map_stacked(rule, calls, restacked=restacked)
         pairs = {path: result for path, result in found.items() if isinstance(result, tuple)}
         arrays = without_padding(found | {path: pairs[path][0] for path in pairs}, self._extra)
         return arrays | {path: (arrays[path], *pair[1:]) for path, pair in pairs.items()}
