@@ -37,7 +37,7 @@ def race(contenders: dict[str, Contender], rounds: int) -> dict[str, np.ndarray]
     return dict(zip(contenders, np.transpose(turns), strict=True))
 
 
-def ratio(numerators: np.ndarray, denominators: np.ndarray, digits: int = 1) -> str:
+def ratio(numerators: np.ndarray, denominators: np.ndarray, *, digits: int = 1) -> str:
     """The median of the rounds' ratios, with its quartiles."""
     low, median, high = np.percentile(numerators / denominators, [25, 50, 75])
     return f"{median:.{digits}f}× ({low:.{digits}f}–{high:.{digits}f})"

@@ -88,13 +88,15 @@ def rescaling(u: Array, axes: Axes) -> Array:
 
     Multiplying by it rounds nothing, so it changes no result that was in range without it.
     """
-    size, info = largest(u, axes), jnp.finfo(u.dtype)
-    if is_double(u):  # A TPU cannot reduce its precision.
-        power = 2.0 ** jnp.round(jnp.log2(size))
-    else:
-        power = lax.reduce_precision(size, exponent_bits=info.nexp, mantissa_bits=0)
-    least = float(info.tiny)
-    return jnp.where(size > 0, 1 / jnp.clip(power, least, 1 / least), 1)
+    size, least = largest(u, axes), float(jnp.finfo(u.dtype).tiny)
+    return jnp.where(size > 0, reciprocal_power_of_two(jnp.clip(size, least, 1 / least)), 1)
+
+
+def reciprocal_power_of_two(size: Array) -> Array:
+    """About 1 / size, for a normal number."""
+    if is_double(size):  # A TPU cannot reduce its precision.
+        return 1 / 2.0 ** jnp.round(jnp.log2(size))
+    return 1 / lax.reduce_precision(size, jnp.finfo(size.dtype).nexp, mantissa_bits=0)
 
 
 def largest(u: Array, axes: Axes) -> Array:

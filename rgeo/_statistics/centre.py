@@ -17,8 +17,6 @@ from rgeo._numerics.krylov import conjugate_gradients
 from rgeo._numerics.sharding import partitioned
 from rgeo._statistics.checking import is_stray, refuse
 from rgeo.manifolds._data import is_near, usual_tolerance, without_drift
-from rgeo.manifolds._derived import derived
-from rgeo.manifolds._operations import FACTORS, POINT, VECTOR
 from rgeo.manifolds._shapes import as_inexact, axes_of, rounded
 from rgeo.manifolds._weights import checked_weights, set_axis, weighted_set
 from rgeo.manifolds.base import Manifold
@@ -124,12 +122,6 @@ def trial_points(problem: Problem) -> Callable[[Array], Array]:
 def is_better(value: Array, best: Array) -> Array:
     """A tie between trial points goes to the earlier, and not to the way that rounding falls."""
     return (value < best * (1 - 64 * epsilon(value))) | ~jnp.isfinite(best)
-
-
-@derived((POINT, VECTOR), FACTORS, power=1, follows=("inner", "norm"))
-def factor_norms(manifold: Manifold, x: Array, u: Array) -> Array:
-    """The length of each factor of `u`. A product's factors lie along a further, last axis."""
-    return manifold.norm(x, u)
 
 
 def centre_derivative(

@@ -16,7 +16,6 @@ from rgeo._statistics.centre import (
     TRIALS,
     Problem,
     centre_derivative,
-    factor_norms,
     find_centre,
     is_better,
     trial_points,
@@ -99,7 +98,7 @@ def _view(problem: Problem, y: Array, last: _Search) -> _View:
     pull, back = problem.total(weights, logs), scale_factors(m, back, 1 / last.rate)
     aside = m.project_tangent(y, jnp.broadcast_to(problem.pattern(1), y.shape))
     vectors = jnp.concatenate([logs, pull, back, pull + back, aside], problem.axis)
-    norms, axis = factor_norms(m, y, vectors), weights.ndim - 1
+    norms, axis = m._factor_norms(y, vectors), weights.ndim - 1
     dists, size, before, change, unit = lax.split(norms, (count, 1, 1, 1, 1), axis)
     roots = jnp.expand_dims(jnp.sqrt(weights), range(weights.ndim, norms.ndim))
     value = length(roots * dists, (axis,))
@@ -153,7 +152,7 @@ def _mean(max_steps: int, problem: Problem) -> Array:
         )
 
     x = lax.slice_in_dim(problem.points, 0, 1, axis=problem.axis)
-    ones = jnp.ones_like(jax.eval_shape(factor_norms, m, x, x))
+    ones = jnp.ones_like(jax.eval_shape(m._factor_norms, x, x))
     counts = jnp.zeros_like(ones, int), jnp.zeros((), int)
     end = while_loop(
         goes_on, step, _Search(x, jnp.zeros_like(x), ones, ones * jnp.inf, ones, *counts)

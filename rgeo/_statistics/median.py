@@ -16,7 +16,6 @@ from rgeo._statistics.centre import (
     TRIALS,
     Problem,
     centre_derivative,
-    factor_norms,
     find_centre,
     is_better,
     trial_points,
@@ -143,11 +142,11 @@ def _first_guess(problem: Problem) -> Array:
     first = lax.slice_in_dim(points, 0, 1, axis=problem.axis)
     x = repeat(TRIALS, try_one, (first, jnp.full_like(weights[..., :1], jnp.inf)))[0]
     # The factors of a product may be in unlike units.
-    dists, axis = factor_norms(m, x, m.log(x, points)), weights.ndim - 1
+    dists, axis = m._factor_norms(x, m.log(x, points)), weights.ndim - 1
     shares = jnp.expand_dims(weights, range(weights.ndim, dists.ndim))
     aside = m.project_tangent(x, problem.pattern(1))
     scales = jnp.sum(shares * dists, axis, keepdims=True) * safe_reciprocal(
-        factor_norms(m, x, aside)
+        m._factor_norms(x, aside)
     )
     return m.exp(x, scale_factors(m, aside, ASIDE * scales))
 

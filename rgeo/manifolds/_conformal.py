@@ -6,7 +6,7 @@ expansions in x·y cancel to nothing near the edge.
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -59,6 +59,8 @@ class Pair(NamedTuple):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Conformal(Gyrospace):
     """Vectors under the metric (2 / (1 - c|x|²))² times the Euclidean one."""
+
+    _measures_any_array: ClassVar[bool] = True
 
     def _tanh_over(self, z: Array) -> Array:
         return series.tanh_over(z)

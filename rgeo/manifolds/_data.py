@@ -10,18 +10,10 @@ from rgeo.manifolds._shapes import axes_of, has_boundary
 from rgeo.manifolds._wrapper import Wrapper
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.euclidean import Euclidean
-from rgeo.manifolds.lorentz import Lorentz
-from rgeo.manifolds.poincare_ball import PoincareBall
-from rgeo.manifolds.positive import Positive
-from rgeo.manifolds.spd.cone import Cone
-from rgeo.manifolds.sphere import Sphere
-from rgeo.manifolds.stereographic import Stereographic
 
 # Below this residual an array stands for the nearest point: it was saved with few digits, or is a
 # parameter that added updates keep close to its manifold. Above it, it is some other kind of data.
 LARGEST_DRIFT = 0.1
-
-_OPEN_SETS = Euclidean, Positive, PoincareBall, Stereographic
 
 
 def usual_tolerance(x: Array) -> float:
@@ -36,8 +28,7 @@ def is_near(manifold: Manifold, x: Array) -> Array:
 
 def without_drift(manifold: Manifold, x: Array, tolerance: float) -> Array:
     """`x`, projected where its residual is above `tolerance`."""
-    # The formulas of the last two read only the symmetric part, and only the space coordinates.
-    if _is_made_of(manifold, (*_OPEN_SETS, Cone, Lorentz)):
+    if all(part._reads_nearest_point for part in _parts(manifold)):
         return x
     is_exact = manifold.residual(lax.stop_gradient(x)) <= tolerance
     return keep_where(_spread(manifold, is_exact, x), x, manifold.project(x))
@@ -46,7 +37,7 @@ def without_drift(manifold: Manifold, x: Array, tolerance: float) -> Array:
 @jax.jit
 def as_points(manifold: Manifold, x: Array) -> Array:
     """The points that the arrays stand for, and NaN for those that stand for none."""
-    if _is_made_of(manifold, (Euclidean,)):
+    if all(isinstance(part, Euclidean) for part in _parts(manifold)):
         return x
     near = _spread(manifold, is_near(manifold, x), x)
     return jnp.where(near, without_drift(manifold, x, usual_tolerance(x)), jnp.nan)
@@ -54,7 +45,7 @@ def as_points(manifold: Manifold, x: Array) -> Array:
 
 def measures_any_array(manifold: Manifold) -> bool:
     """Whether `dist` is right or not finite for any array. A sphere's is between directions."""
-    return _is_made_of(manifold, (*_OPEN_SETS, Sphere))
+    return all(part._measures_any_array for part in _parts(manifold))
 
 
 def off_manifold(
@@ -71,10 +62,10 @@ def off_manifold(
     )
 
 
-def _is_made_of(manifold: Manifold, classes: tuple[type, ...]) -> bool:
+def _parts(manifold: Manifold) -> list[Manifold]:
     if isinstance(manifold, Wrapper):
-        return all(_is_made_of(inner, classes) for inner in manifold._wrapped)
-    return isinstance(manifold, classes)
+        return [part for inner in manifold._wrapped for part in _parts(inner)]
+    return [manifold]
 
 
 def _spread(manifold: Manifold, numbers: Array, x: Array) -> Array:

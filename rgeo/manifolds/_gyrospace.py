@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
@@ -24,6 +25,7 @@ from rgeo._numerics.guards import (
 from rgeo._numerics.pairs import Grid, Sets, is_worth_a_product
 from rgeo._numerics.sharding import partitioned
 from rgeo._numerics.sums import ROW, combine, dot, fence, row_sums
+from rgeo.manifolds._data import LARGEST_DRIFT, is_near, off_manifold
 from rgeo.manifolds._midpoint import einstein_midpoint
 from rgeo.manifolds._operations import GRADIENT_METHODS
 from rgeo.manifolds._shapes import as_inexact, rounded, scalar
@@ -43,6 +45,7 @@ class Gyrospace(Manifold):
     """
 
     _retracts_any_array: ClassVar[bool] = True
+    _reads_nearest_point: ClassVar[bool] = True
 
     def _c(self, x: Array) -> Array:
         raise NotImplementedError
@@ -427,8 +430,8 @@ class Gyrospace(Manifold):
             One point for each set, of shape `(..., d)`.
 
         Raises:
-            ValueError: If the weights have another shape, are negative, or are all 0. Under `jit`,
-                a set whose weights are all 0 gives NaN.
+            ValueError: If the weights have another shape, are negative, or are all 0, or a point
+                with weight is off the manifold. Under `jit`, such a set gives NaN.
 
         Examples:
             >>> point = rgeo.PoincareBall().midpoint([(0, 0), (0.8, 0)])
@@ -439,7 +442,11 @@ class Gyrospace(Manifold):
             Ungar, "A Gyrovector Space Approach to Hyperbolic Geometry" (2009).
         """
         points = as_inexact(points)
-        return _midpoint(self, points, checked_weights(self, points, weights))
+        weights = checked_weights(self, points, weights)
+        found = _midpoint(self, points, weights)
+        if not is_traced(found) and np.isnan(found).any():
+            _refuse_strays(self, points, weights)
+        return found
 
     def to_model(self, x: ArrayLike, model: Model) -> Array:
         """The same points in another model of the same curvature.
@@ -529,9 +536,10 @@ def split_step(x: Array, y: Array) -> tuple[Array, Array, Array]:
 def gyrate(c: Array, cosine: Array, x: Array, chord: Array, u: Array, square: Array) -> Array:
     """Rotates `u` as the rotor `cosine` + c x∧chord does, whose squared norm is `square`."""
     xx, xs, ss, xu, su = row_sums(x * x, x * chord, chord * chord, x * u, chord * u)
-    weight = 2 * c * safe_reciprocal(square)
-    along_x = cosine * su + c * (su * xs - xu * ss)
-    along_chord = cosine * xu + c * (su * xx - xu * xs)
+    # Each product is made free of units at once, as a fourth power of a length may be out of range.
+    weight, xu, su = 2 * safe_reciprocal(square), c * xu, c * su
+    along_x = cosine * su + su * (c * xs) - xu * (c * ss)
+    along_chord = cosine * xu + su * (c * xx) - xu * (c * xs)
     return u + combine((weight * along_x, x), (-weight * along_chord, chord))
 
 
@@ -571,6 +579,7 @@ def _midpoint(space: Gyrospace, points: Array, weights: Array) -> Array:
         weights = lax.broadcast_to_rank(weights, points.ndim - 1)
         # A point without weight may be anything, so the arithmetic must not see it.
         broken = ~jnp.isfinite(sum(space._to_hyperboloid(lax.stop_gradient(points)))).all(-1)
+        broken |= ~is_near(space, points)
         spoilt = jnp.einsum("...m,...m->...", weights, broken.astype(weights.dtype)) > 0
         cosh, sinh = space._to_hyperboloid(jnp.where(broken[..., None], 0, points))
         cosh, sinh, is_empty = einstein_midpoint(space._c(points), cosh, sinh, weights)
@@ -580,3 +589,10 @@ def _midpoint(space: Gyrospace, points: Array, weights: Array) -> Array:
         return rounded(space, found, given.dtype)
 
     return partitioned(run, space, points, weights)
+
+
+def _refuse_strays(space: Gyrospace, points: Array, weights: Array) -> None:
+    counts = np.isfinite(points).all(-1) & (np.asarray(weights) > 0)
+    if (worst := float(np.where(counts, space.residual(points), 0).max())) >= LARGEST_DRIFT:
+        found = off_manifold("A point", space, points, worst, LARGEST_DRIFT)
+        raise ValueError(f"{found} Move it there with rgeo.project(points, manifold).")

@@ -128,6 +128,7 @@ OPERATIONS = _table(
         "_position", (POINT,), COORDINATES, power=1, follows=("decay_update", "to_frame", "carry")
     ),
     Operation("_factor_squares", (POINT, VECTOR), FACTORS, power=2, follows=("inner",)),
+    Operation("_factor_norms", (POINT, VECTOR), FACTORS, power=1, follows=("inner", "norm")),
     Operation("_scale_factors", (VECTOR, FACTORS), VECTOR, follows=("inner",)),
     Operation("_landing_step", (POINT, COVECTOR, SCALAR, SCALAR, SCALAR), VECTOR),
     Operation("_orthogonalize", (POINT, VECTOR), VECTOR),

@@ -200,6 +200,14 @@ def is_wide(x: Array) -> bool:
     return x.shape[-2] < x.shape[-1]
 
 
+def as_frame(x: Array) -> Array:
+    """The orthonormal matrix that `x` has drifted from, or NaN if it is too far off to be one."""
+    error = polar.defect(x)
+    residual = largest(error, MATRIX)
+    nearest = jnp.where(residual <= 1 / 32, polar.polish(x, error), jnp.nan)
+    return jnp.where(residual <= 1e-4, x, nearest)
+
+
 def resolvable(u: Array, size: Array | float = 1) -> Array:
     """Cuts a step whose rounding error would swamp entries of this size and cost `x + u` rank."""
     return cap_entries(u, size / (16 * epsilon(u) * math.sqrt(u.shape[-2] * u.shape[-1])), MATRIX)
@@ -248,8 +256,8 @@ def _is_tangent(u: Array, error: Array) -> Array:
     Trying both on a few random vectors takes no full product. Freivalds (1977).
     """
     size, tall = error.shape[-1], u if u.shape[-2] > u.shape[-1] else adjoint(u)
-    probes = np.random.default_rng(0).standard_normal((size, _PROBES)) / math.sqrt(_PROBES)
-    probes = lax.broadcast_to_rank(jnp.asarray(probes, u.dtype), u.ndim)
+    draws = np.random.default_rng(0).standard_normal((size, _PROBES)) / math.sqrt(_PROBES)
+    probes = lax.broadcast_to_rank(jnp.asarray(draws, u.dtype), u.ndim)
     rest = matmul(adjoint(probes), error) - matmul(adjoint(matmul(tall, probes)), tall)
     return (matrix_squares(rest) <= (2 * epsilon(u) * size) ** 2) & (matrix_squares(error) < 1)
 

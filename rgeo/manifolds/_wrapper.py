@@ -169,6 +169,9 @@ class Wrapper(Manifold):
     def _factor_squares(self, x: Array, u: Array) -> Array:
         return self._pass_on("_factor_squares", x, u)
 
+    def _factor_norms(self, x: Array, u: Array) -> Array:
+        return self._pass_on("_factor_norms", x, u)
+
     def _scale_factors(self, u: Array, scales: Array) -> Array:
         return self._pass_on("_scale_factors", u, scales)
 

@@ -18,6 +18,7 @@ from rgeo.manifolds._calling import apply_conventions
 from rgeo.manifolds._operations import (
     CONSTRUCTORS,
     DISTANCES,
+    FACTORS,
     KEY,
     OPERATIONS,
     SHAPED_LIKE_POINTS,
@@ -26,7 +27,7 @@ from rgeo.manifolds._operations import (
 )
 from rgeo.manifolds._pairs import by_product, by_rows
 from rgeo.manifolds._pytree import Value
-from rgeo.manifolds._shapes import Shape, storable
+from rgeo.manifolds._shapes import Shape, batch_axes, storable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type["Manifold"])
@@ -89,6 +90,10 @@ class Manifold(Value):
     allows_complex: ClassVar[bool] = False
     # Whether `retract` drops a step's normal part, and lands from slightly off, by itself.
     _retracts_any_array: ClassVar[bool] = False
+    # Whether `dist` is right, or else not finite, for any array.
+    _measures_any_array: ClassVar[bool] = False
+    # Whether the formulas read only what `project` would keep of an array that is slightly off.
+    _reads_nearest_point: ClassVar[bool] = False
     _built_in: ClassVar[type["Manifold"] | None] = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -768,6 +773,10 @@ class Manifold(Value):
         """
         return self.inner(x, u, u)
 
+    def _factor_norms(self, x: Array, u: Array) -> Array:
+        """Their roots, which are in range even where they are not."""
+        return self.norm(x, u)
+
     def _scale_factors(self, u: Array, scales: Array) -> Array:
         """Multiplies each factor of `u` by its number."""
         return u * jnp.expand_dims(scales, self._axes(u.shape)).astype(u.dtype)
@@ -875,6 +884,7 @@ def has(manifold: Manifold, name: str, x: Array | None = None, *, iterative: boo
 @jax.jit(static_argnums=0)
 def _attempt(name: str, manifold: Manifold, x: Array) -> Any:
     examples = dict.fromkeys(SHAPED_LIKE_POINTS, x) | {KEY: jax.random.key(0), STATIC: x.dtype}
+    examples[FACTORS] = jnp.ones([x.shape[axis] for axis in batch_axes(manifold, x.shape)])
     return getattr(manifold, name)(
         *(examples.get(kind, 1.0) for kind in OPERATIONS[name].arguments)
     )

@@ -37,6 +37,8 @@ class Euclidean(Manifold):
 
     allows_complex: ClassVar[bool] = True
     _retracts_any_array: ClassVar[bool] = True
+    _measures_any_array: ClassVar[bool] = True
+    _reads_nearest_point: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.ndim, int) or self.ndim < 0:

@@ -11,6 +11,7 @@ from rgeo._numerics.matrix_functions import atan
 from rgeo._numerics.polar import gram, mix, polar
 from rgeo.manifolds._orthonormal import (
     Orthonormal,
+    as_frame,
     is_wide,
     resolvable,
     rotate,
@@ -49,11 +50,12 @@ class Grassmann(Orthonormal):
     def log(self, x: Array, y: Array) -> Array:
         if is_wide(x):
             return adjoint(self.log(adjoint(x), adjoint(y)))
-        return 2 * atan(self._half_tangent(x, y)[0])
+        return 2 * atan(self._half_tangent(as_frame(x), as_frame(y))[0])
 
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
         if is_wide(x):
             return adjoint(self.parallel_transport(adjoint(x), adjoint(y), adjoint(u)))
+        x, y = as_frame(x), as_frame(y)
         tangent, alignment = self._half_tangent(x, y)
         moved = u - matmul(x + matmul(y, alignment), matmul(adjoint(tangent), u))
         return self.project_tangent(y, matmul(moved, adjoint(alignment)))

@@ -6,7 +6,6 @@ from the space coordinates, and recompute time from those.
 """
 
 import dataclasses
-import math
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -86,13 +85,13 @@ class Lorentz(Gyrospace):
             )
 
     def project(self, x: Array) -> Array:
-        space = shorten(space_part(x), ranges.largest_coordinate(x))
+        space = shorten(space_part(x), self._reach(x))
         return with_time(self._time(space), space)
 
     def residual(self, x: Array) -> Array:
         """The error in time, relative to the right time; 1 or more if that is too large to use."""
         time = self._time(x)
-        is_too_far = time > 4 * ranges.largest_coordinate(x)
+        is_too_far = time > 4 * self._reach(x)
         return as_residual(x, jnp.abs(x[..., :1] - time) / time + is_too_far, ROW)
 
     def origin(self, shape: Shape, dtype: DTypeLike | None = None) -> Array:
@@ -122,11 +121,11 @@ class Lorentz(Gyrospace):
             u = self.project_tangent(x, cap_entries(u, ranges.longest_step(u), ROW))
         radius, damping = self._radius(x), ranges.damping_of_step(x)
         (time, _, drift), unit = self._time_and_drift(x, x.dtype), damping / radius
-        rise, height = u[..., :1], time / radius
-        b = unit * rise / height
-        w = unit * u - b / radius * x
-        xw, ww = times_and_sums([], [(x, w), (w, w)])
-        normal, ww = xw / radius - b, jnp.minimum(ww, float(jnp.finfo(x.dtype).max))
+        w = unit * u - (unit * u[..., :1]) * (1 / time) * x
+        rise, xw, ww = times_and_sums([u], [(x, w), (w, w)])
+        b, height = unit * rise * (radius / time), time / radius
+        normal = xw / radius - b
+        ww = jnp.where(jnp.isfinite(ww), ww, float(jnp.finfo(x.dtype).max))
 
         # As in `_normal_part`, a product that is only rounding or drift counts as 0.
         size = lax.stop_gradient(jnp.sqrt(ww) + abs(b) * height)
@@ -139,7 +138,7 @@ class Lorentz(Gyrospace):
         undamp = lax.stop_gradient(jnp.minimum(1 / damping, most))
         length2 = undamp * ww * undamp + (undamp * (normal + b)) ** 2
         cosh = jnp.sqrt(1 + length2)
-        fit = lax.stop_gradient(jnp.minimum(1, ranges.largest_coordinate(x) / (cosh * time)))
+        fit = lax.stop_gradient(jnp.minimum(1, self._reach(x) / (cosh * time)))
 
         of_x, of_u = length2 / (1 + cosh) + undamp * normal, undamp * damping
         y = with_time(time + (of_x * time + of_u * rise), fit * (x + (of_u * u + of_x * x)))
@@ -159,10 +158,10 @@ class Lorentz(Gyrospace):
         square = with_derivative_of(
             rough, _sharpen(*lax.stop_gradient((rough, along, xx, rise, radius)))
         )
-        share = shrinking(square, radius * math.log(ranges.largest_coordinate(x)))
+        share = shrinking(square, radius * jnp.log(self._reach(x)))
         length2 = c * share * square * share
         cosh = series.cosh(length2)
-        fit = lax.stop_gradient(jnp.minimum(1, ranges.largest_coordinate(x) / (cosh * time)))
+        fit = lax.stop_gradient(jnp.minimum(1, self._reach(x) / (cosh * time)))
         y = combine((fit * cosh, x), (fit * series.sinh_over(length2) * share * size.damping, u))
         return keep_where(size.is_zero, x, self._lift(y))
 
@@ -182,7 +181,7 @@ class Lorentz(Gyrospace):
         if self._is_overridden("exp", "origin", "project"):
             return super().exp_origin(u)
         c, radius, size = self._c(u), self._radius(u), measure(space_part(u))
-        reach = math.log(ranges.largest_coordinate(u)) - jnp.log(jnp.maximum(radius, 1))
+        reach = jnp.log(self._reach(u)) - jnp.log(jnp.maximum(radius, 1))
         share = shrinking(size.square, radius * reach)
         stretch = share * series.sinh_over(c * share * size.square * share)
         time = jnp.sqrt(1 / c + stretch * size.square * stretch)
@@ -201,9 +200,7 @@ class Lorentz(Gyrospace):
 
     def mobius_add(self, x: Array, y: Array) -> Array:
         boost, times = self._boost(x, y)
-        fit = lax.stop_gradient(
-            jnp.minimum(1, ranges.largest_coordinate(x) / times / (1 + abs(boost)))
-        )
+        fit = lax.stop_gradient(jnp.minimum(1, self._reach(x) / times / (1 + abs(boost))))
         return self._lift(fit * (x + y) + combine((fit * boost, x)))
 
     def gyration(self, x: Array, y: Array, z: Array) -> Array:
@@ -293,6 +290,11 @@ class Lorentz(Gyrospace):
 
     def _time(self, x: Array) -> Array:
         return jnp.sqrt(1 / self._c(x) + space_dot(x, x))
+
+    def _reach(self, x: Array) -> Array:
+        """The largest coordinate. A huge radius gets as much more room as can still be squared."""
+        room = 1024 * lax.stop_gradient(self._radius(x))
+        return jnp.clip(room, ranges.largest_coordinate(x), ranges.safe_to_square(x))
 
     def _time_and_drift(self, x: Array, dtype: DTypeLike) -> tuple[Array, Array, Array]:
         """The time, the space part's square, and by how much the stored time is off.

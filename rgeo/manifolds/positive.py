@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +27,9 @@ class Positive(Manifold):
         >>> round(float(rgeo.Positive().retract(1.0, -2.0)), 4)
         0.1353
     """
+
+    _measures_any_array: ClassVar[bool] = True
+    _reads_nearest_point: ClassVar[bool] = True
 
     @property
     def point_axes(self) -> Axes:

@@ -105,6 +105,7 @@ class Siegel(SquareDomain):
         )
 
     def log(self, x: Array, y: Array) -> Array:
+        x, y = _symmetric(x), _symmetric(y)
         stretch = of_gram(lambda z: series.asinh_over(z) * jnp.sqrt(1 + z), self._half_chord(x, y))
         return self.from_frame(x, 2 * matmul(stretch, self._to_centre(x, y)))
 
@@ -114,7 +115,7 @@ class Siegel(SquareDomain):
         return _symmetric(jax.jvp(lambda z: self._from_centre(x, z), (z,), (w / 2,))[1])
 
     def squared_dist(self, x: Array, y: Array) -> Array:
-        sinh = self._half_chord(x, y)
+        sinh = self._half_chord(_symmetric(x), _symmetric(y))
         half = matmul(of_gram(series.asinh_over, sinh), sinh)
         return 4 * dot(half, half, MATRIX)
 

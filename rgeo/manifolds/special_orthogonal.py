@@ -14,7 +14,7 @@ from rgeo._numerics.linalg import MATRIX, adjoint, identity_like, matmul, skew, 
 from rgeo._numerics.matrix_functions import atan, exp_skew
 from rgeo._numerics.polar import polar
 from rgeo._numerics.sums import dot
-from rgeo.manifolds._orthonormal import Orthonormal, squared_length_of_log
+from rgeo.manifolds._orthonormal import Orthonormal, as_frame, squared_length_of_log
 from rgeo.manifolds._shapes import require_square
 from rgeo.manifolds.base import Shape, built_in
 
@@ -50,7 +50,10 @@ class SpecialOrthogonal(Orthonormal):
         return super().residual(x) + 2 * (lapack.det(lax.stop_gradient(x)) < 0)
 
     def log(self, x: Array, y: Array) -> Array:
+        x, y = as_frame(x), as_frame(y)
         turn = matmul(adjoint(x), y)
+        is_rotation = lapack.det(lax.stop_gradient(turn))[..., None, None] > 0
+        x = jnp.where(is_rotation, x, jnp.nan)  # No path leads to a reflection.
         eye, offset = identity_like(turn), matmul(adjoint(x), y - x)
         rough = 2 * _acute_log(_half(turn) - eye)
         # The little that is left over corrects it. A close pair needs no first guess.
@@ -60,6 +63,7 @@ class SpecialOrthogonal(Orthonormal):
         return matmul(x, with_derivative_of(rough, lax.stop_gradient(guess + _acute_log(rest))))
 
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
+        x, y = as_frame(x), as_frame(y)
         half = _half(matmul(adjoint(x), y))
         return matmul(y, adjoint(half), skew(matmul(adjoint(x), u)), half)
 

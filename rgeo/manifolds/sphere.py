@@ -23,6 +23,7 @@ from rgeo._numerics.guards import (
     keep_where,
     length,
     measure,
+    reciprocal_power_of_two,
     safe_reciprocal,
     safe_sqrt,
     shrinking,
@@ -43,7 +44,8 @@ class Sphere(Manifold):
     """Vectors of a fixed length, of shape (..., d) unless `axis` says otherwise.
 
     `retract` steps and normalises, and `transport` projects. Distances, `log` and tangent parts
-    depend on the points' directions alone, so vectors of any length but 0 may stand for them.
+    depend on the points' directions alone, so other vectors may stand for them. One whose length
+    is 0, or cannot be squared, has the distance NaN.
 
     Args:
         axis: The axis, or tuple of axes, that the length is taken over.
@@ -70,6 +72,7 @@ class Sphere(Manifold):
 
     leaf_fields: ClassVar[tuple[str, ...]] = ("radius", "subspace")
     _retracts_any_array: ClassVar[bool] = True
+    _measures_any_array: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_positive(radius=self.radius)
@@ -145,7 +148,7 @@ class Sphere(Manifold):
         along = cut * xu * (radius * safe_reciprocal(xx) / damping)
         is_short, is_zero = uu <= xx / 4, uu == 0
         square = jnp.where(is_short, xx + (uu - along * xx * along), radius**2)
-        scale = keep_where(is_zero, jnp.ones_like(square), radius * lax.rsqrt(square))
+        scale = keep_where(is_zero, jnp.ones_like(square), lax.rsqrt(square / radius**2))
         y = keep_where(is_zero & (u == 0), x, scale * (x + (cut * u - along * x)))
         return repair_rows(is_short, Sphere._normalise, self, y)
 
@@ -157,7 +160,7 @@ class Sphere(Manifold):
         if self.subspace is not None or self._is_overridden("project"):
             return keep_where(size.is_zero, x, self.project(y))
         (square,) = fused_sums((y * y,), self.point_axes)
-        return keep_where(size.is_zero, x, combine((radius * lax.rsqrt(square), y)))
+        return keep_where(size.is_zero, x, combine((lax.rsqrt(square / radius**2), y)))
 
     def log(self, x: Array, y: Array) -> Array:
         """From a point to its antipode, the geodesic that sets out along a coordinate axis."""
@@ -165,11 +168,11 @@ class Sphere(Manifold):
         x, y = self._as_rows(x), self._as_rows(y)
         arc = _arc(x, y, _squared_angle_of_chords)
         rows = combine((arc.stretch, arc.chord), (-arc.stretch * arc.along, x))
-        return self._from_rows(rows, shape)
+        return self._from_rows(rows / self._unit(x), shape)
 
     def parallel_transport(self, x: Array, y: Array, u: Array) -> Array:
         radius, axes = scalar(self.radius, x), self.point_axes
-        v, outward = self.log(x, y) / radius, self._at_radius(x) / radius
+        v, outward = self.log(x, y) / radius, direction(x, axes)
         angle2 = dot(v, v, axes)
         turn = series.sin_over(angle2 / 4) ** 2 / 2 * v + series.sin_over(angle2) * outward
         return self.project_tangent(y, u - dot(v, u, axes) * turn)
@@ -255,20 +258,27 @@ class Sphere(Manifold):
         size = measure(y, self.point_axes)
         return combine((scalar(self.radius, y) * lax.rsqrt(size.square) * size.damping, y))
 
-    def _at_radius(self, x: Array) -> Array:
-        """Vectors as points. One that is a point keeps its bits, so close pairs keep digits."""
-        size = lax.stop_gradient(jnp.sqrt(self._square(x)) / scalar(self.radius, x))
-        is_point = abs(size - 1) <= drift_tolerance(x.dtype)
-        return jnp.where(is_point, 1, jnp.where(size < jnp.inf, 1 / size, jnp.nan)) * x
+    def _unit(self, x: Array) -> Array:
+        """The power of two that brings the radius near 1."""
+        return reciprocal_power_of_two(lax.stop_gradient(scalar(self.radius, x)))
 
     def _flatten(self, a: Array) -> Array:
         count = len(self.point_axes)
         return lax.collapse(jnp.moveaxis(a, self.point_axes, range(-count, 0)), a.ndim - count)
 
     def _as_rows(self, x: Array) -> Array:
-        """Points along one last axis, in the subspace's coordinates if there is one."""
-        rows = self._flatten(self._at_radius(self._confine(x)))
-        return rows if self.subspace is None else rows @ self._basis(x)
+        """Vectors as points along one last axis, times `_unit`, in the subspace's coordinates.
+
+        One that is a point already is not rounded, so close pairs keep their digits.
+        """
+        rows = self._flatten(x) if self.subspace is None else self._flatten(x) @ self._basis(x)
+        held, radius = lax.stop_gradient((rows, scalar(self.radius, x)))
+        (square,) = row_sums(held * held)
+        # A square that has overflowed, or may have lost some entries, gives NaN.
+        is_whole = (square > 1 / ranges.safe_to_scale(x)) & lax.is_finite(square)
+        fit = radius * lax.rsqrt(lax.select(is_whole, square, lax.full_like(square, jnp.nan)))
+        fit = lax.select(abs(fit - 1) <= drift_tolerance(x.dtype), lax.full_like(fit, 1), fit)
+        return fit * self._unit(x) * rows
 
     def _from_rows(self, rows: Array, shape: Shape) -> Array:
         rows = rows if self.subspace is None else rows @ self._basis(rows).T
@@ -303,10 +313,7 @@ def _orthonormal_basis(matrix: ArrayLike) -> ArrayLike:
 
 def _squared_angle_of_chords(apart: Array, together: Array) -> Array:
     """From |x - y|² and |x + y|², by tan(angle / 2) = |x - y| / |x + y|."""
-    near = apart <= together
-    ratio = jnp.where(near, apart, together) / jnp.where(near, together, apart)
-    least = 4 * ratio * series.atan_over(ratio) ** 2
-    return jnp.where(near, least, (jnp.pi - safe_sqrt(least)) ** 2)
+    return (2 * lax.atan2(safe_sqrt(apart), safe_sqrt(together))) ** 2
 
 
 class _Arc(NamedTuple):

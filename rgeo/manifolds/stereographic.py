@@ -67,10 +67,10 @@ class Stereographic(Conformal):
         return -scalar(self.k, x)
 
     def _radius(self, x: Array) -> Array:
-        """The edge for k < 0. Otherwise a length that is safe to raise to the fourth power."""
-        c, longest = self._c(x), ranges.safe_to_square_twice(x)
-        bounded = c > longest**-2
-        free = longest / jnp.maximum(1, safe_sqrt(lax.stop_gradient(-c)))
+        """The edge for k < 0. Otherwise a length that is safe to square, and twice so in radii."""
+        c, longest = self._c(x), ranges.safe_to_square(x) / 2
+        bounded, bend = c > longest**-2, safe_sqrt(lax.stop_gradient(-c))
+        free = jnp.minimum(longest, ranges.safe_to_square_twice(x) / bend)
         return jnp.where(bounded, 1 / jnp.sqrt(jnp.where(bounded, c, 1)), free)
 
     def _from_hyperboloid(self, cosh: Array, sinh: Array) -> Array:

@@ -11,7 +11,13 @@ from rgeo._numerics.matrix_functions import quick_exp
 from rgeo._numerics.polar import gram, mix
 from rgeo._numerics.sums import dot
 from rgeo._numerics.thresholding import orthonormal_with_zeros, tangent_threshold
-from rgeo.manifolds._orthonormal import Orthonormal, is_wide, rotate, squared_length_of_log
+from rgeo.manifolds._orthonormal import (
+    Orthonormal,
+    as_frame,
+    is_wide,
+    rotate,
+    squared_length_of_log,
+)
 from rgeo.manifolds._shooting import shoot, with_inverse_derivative
 from rgeo.manifolds.base import Manifold, built_in, iterative, require_metric, standard_normal
 
@@ -95,7 +101,7 @@ class Stiefel(Orthonormal):
         """
         if is_wide(x):
             return adjoint(Stiefel.log(self, adjoint(x), adjoint(y)))
-        x, y = jnp.broadcast_arrays(x, y)
+        x, y = jnp.broadcast_arrays(as_frame(x), as_frame(y))
         return with_inverse_derivative(self._geodesic, x, y, shoot(x, y, self._twist))
 
     # As in `Manifold`, both distances follow a subclass's own `log`, or its other distance.

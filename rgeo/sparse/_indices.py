@@ -128,7 +128,7 @@ def pick(indices: Array, num_rows: int) -> Rows:
 
 def _pick(indices: Array, num_rows: int) -> Rows:
     size = len(indices)
-    places, padding = jnp.arange(size, dtype=jnp.int32), indices == num_rows
+    places, padding = jnp.arange(size, dtype=jnp.int32) + 0 * indices, indices == num_rows
 
     def search() -> Array:
         slots = _distinct(indices, num_rows)[1]

@@ -177,3 +177,10 @@ def test_curvature_is_learned_together_with_the_points(model):
     (params, _), _ = jax.lax.scan(step, (params, tx.init(params)), length=20_000)
     rgeo.check(params, manifolds(params))
     np.testing.assert_allclose(params["c"], 2, rtol=1e-2)
+
+
+def test_a_midpoint_of_rows_that_are_no_points_is_loud():
+    m, time_last = rgeo.Lorentz(), np.float32([[0, 0.75, 1.25], [0.75, 0, 1.25]])
+    with pytest.raises(ValueError, match=r"off Lorentz.*rgeo\.project"):
+        m.midpoint(time_last)
+    assert np.isnan(jax.jit(m.midpoint)(time_last)).all()

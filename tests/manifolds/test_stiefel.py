@@ -79,5 +79,7 @@ def test_a_large_step_of_any_length_ends_at_the_polar_factor_of_its_tangent_part
     outward = x @ one if shape[0] > shape[1] else one @ x
     for size in (1e-5, 1e-3, 1e-2, 0.3):
         for u in (size * tangent, size * (tangent + outward / 10)):
-            expected = scipy.linalg.polar(np.float64(x) + m.project_tangent(x, u))[0]
-            np.testing.assert_allclose(m.retract(x, u), expected, atol=4e-7)
+            a, b = (np.float64(z if shape[0] >= shape[1] else z.T) for z in (x, u))
+            expected = scipy.linalg.polar(a + b - a @ (a.T @ b + b.T @ a) / 2)[0]
+            expected = expected if shape[0] >= shape[1] else expected.T
+            np.testing.assert_allclose(m.retract(x, u), expected, atol=2e-7)

@@ -20,6 +20,7 @@ INNER = {name: MANIFOLDS[name] for name in ("lorentz", "stiefel", "bounded")}
 POWERS = {"inner": 2, "squared_dist": 2, "_factor_squares": 2, "gradient": -2, "hessian": -2}
 POWERS |= {
     "norm": 1,
+    "_factor_norms": 1,
     "dist": 1,
     "to_frame": 1,
     "_position": 1,

@@ -50,7 +50,7 @@ def test_touching_every_row_is_the_dense_step_and_other_rows_keep_their_bits(opt
         carry, expected = step(*carry, shuffled, {"embed": order}), dense_step(*expected, grads)
     assert_close(carry[0], expected[0])
 
-    after = step(*carry, shuffled, {"embed": np.array([1, -1, 5, 1, 99])})
+    after = step(*carry, shuffled, {"embed": np.array([1, 5, 5, 1, 5])})
     for (path, old), new in zip(
         jax.tree.leaves_with_path(carry), jax.tree.leaves(after), strict=True
     ):

@@ -51,3 +51,8 @@ def test_one_query_needs_no_batch_axis():
     assert (distances.tolist(), indices.tolist()) == ([1, 2], [1, 2])
     columns = np.float32([[1, 0, -1], [0, 1, 0]])
     assert rgeo.nearest(rgeo.Sphere(axis=0), (0.6, 0.8), columns, 2)[1].tolist() == [1, 0]
+
+
+def test_on_a_sphere_the_nearest_direction_is_found_whatever_its_length():
+    dists, indices = rgeo.nearest(rgeo.Sphere(), [[1, 0]], [[10, 0], [0.6, 0.8]], 1)
+    assert (dists.tolist(), indices.tolist()) == ([[0]], [[0]])

@@ -200,3 +200,25 @@ def test_a_von_mises_fisher_mean_may_have_any_length():
         }
 
     assert_free_of_units(results, [1e-35, 1e-25, 1e20, 1e35])
+
+
+WITH_A_RADIUS = {
+    "sphere": lambda radius: rgeo.Sphere(radius=radius),
+    "ball": lambda radius: rgeo.PoincareBall(1 / radius / radius),
+    "lorentz": lambda radius: rgeo.Lorentz(1 / radius / radius),
+    "stereographic": lambda radius: rgeo.Stereographic(1 / radius / radius),
+}
+
+
+@each("make", WITH_A_RADIUS, ("sphere", "lorentz", "stereographic"))
+def test_no_method_depends_on_the_unit_of_a_radius(make):
+    points, step = np.asarray(make(1.0).random(jax.random.key(0), (2, 3, 4))), normal((3, 4)) / 8
+
+    def results(unit):
+        m, x, y = make(unit), points[0] * unit, points[1] * unit
+        u = m.project_tangent(x, step * unit)
+        found = {"retract": m.retract(x, u), "flow": m.geodesic_flow(x, u)[1], "log": m.log(x, y)}
+        found |= {"transport": m.parallel_transport(x, y, u), "dist": m.dist(x, y)}
+        return {name: (value, 1) for name, value in found.items()}
+
+    assert_free_of_units(results)

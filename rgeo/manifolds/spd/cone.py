@@ -32,6 +32,7 @@ class Cone(SquareDomain):
     metric: ClassVar[str]
     allows_complex: ClassVar[bool] = True
     _retracts_any_array: ClassVar[bool] = True
+    _reads_nearest_point: ClassVar[bool] = True
 
     @property
     def _name(self) -> str:
