@@ -16,7 +16,6 @@ from rgeo._leaves.space import Arrays, Space, add, scale, select
 from rgeo._numerics.arguments import require_non_negative, require_positive
 from rgeo._numerics.compiling import trace
 from rgeo._numerics.precision import full_precision
-from rgeo._optim.hyperparameters import Rate
 from rgeo.mcmc._kernel import (
     Info,
     Kernel,
