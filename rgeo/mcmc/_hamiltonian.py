@@ -1,6 +1,7 @@
 """What `hmc` and `nuts` share: their states, and the leapfrog integrator."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ from rgeo.mcmc._sampler import Sampler
 from rgeo.mcmc._scales import read_scales, stretch, unit_scales
 
 _LARGEST_ENERGY_ERROR = 1000
+# A rise of the log density in one step that chance cannot explain, even in few dimensions.
+_LEAST_LEAP = 20
+_FORGIVEN = 1 / 64
 
 
 class HMCState(NamedTuple):
@@ -87,6 +91,11 @@ class Phase(NamedTuple):
         return space.inner(self.x, self.u, self.u) / 2 - self.value
 
 
+def is_leap(space: Space, rise: Array) -> Array:
+    """In the bulk of a target in d dimensions, the log density changes by about √d."""
+    return rise > _LEAST_LEAP + 4 * math.sqrt(sum(x.size for x in space.start))
+
+
 def judge(error: Array, start: Phase) -> tuple[Array, Array]:
     """From the energy's error along a path: whether that is sound, and its acceptance rate.
 
@@ -142,6 +151,16 @@ class Hamiltonian(Sampler):
     """Its state keeps the log density and the gradient from one step to the next."""
 
     has_scales: bool = dataclasses.field(metadata={"static": True})
+    # Whether the step is one of tuning, whose draws are thrown away and need not be exact.
+    is_tuning: ArrayLike = dataclasses.field(default=False, kw_only=True)
+
+    def allowance(self, space: Space, start: Phase, end: Phase) -> Array:
+        """The energy error that is forgiven: during tuning, a share of a leap in the log density.
+
+        On a concave slope far out in the tail, an exact chain could only creep.
+        """
+        rise = end.value - start.value
+        return jnp.where(self.is_tuning & is_leap(space, rise), rise * _FORGIVEN, 0)
 
     def state_at(self, space: Space, value: Array, grad: Arrays) -> State:
         count, one = jnp.zeros((), jnp.int32), jnp.ones((), space.dtype)

@@ -94,9 +94,10 @@ class _HMC(Hamiltonian):
         end = leapfrog(space, density, start, size, self.fixed_length or length, scales)
 
         before, after = start.energy(space), end.energy(space)
-        sound, rate = judge(after - before, start)
+        error = after - before - self.allowance(space, start, end)
+        sound, rate = judge(error, start)
         sound &= is_member(space.tree(end.x), self.manifolds)
-        is_accepted = sound & (chance < jnp.exp(jnp.minimum(0, before - after)))
+        is_accepted = sound & (chance < jnp.exp(jnp.minimum(0, -error)))
         end, energy = select(is_accepted, (end, after), (start, before))
         info = Info(jnp.where(sound, rate, 0), is_accepted, ~sound, size, length, energy)
         return next_state(space, state, end), info

@@ -86,11 +86,12 @@ class _NUTS(Hamiltonian):
         size = (state.step_scale * self.step_size).astype(space.dtype)
         density = self.density(space, *args)
 
-        def leap(phase: Phase, direction: Array) -> Phase:
+        def advance(phase: Phase, direction: Array) -> Phase:
             return leapfrog(space, density, phase, direction * size, 1, scales)
 
         here = _Draw(start._replace(u=[]), start.energy(space), jnp.zeros_like(size))
-        path = _explore(path_key, space, leap, start, here, self.max_depth)
+        allowance = functools.partial(self.allowance, space, start)
+        path = _explore(path_key, space, advance, allowance, start, here, self.max_depth)
         # Refusing the one point that was drawn is as exact as testing every point on the way.
         sound = is_member(space.tree(path.draw.point.x), self.manifolds)
         draw, tally = select(sound, path.draw, here), path.tally
@@ -155,7 +156,8 @@ class _Piece(NamedTuple):
 def _explore(
     key: Array,
     space: Space,
-    leap: Callable[[Phase, Array], Phase],
+    advance: Callable[[Phase, Array], Phase],
+    allowance: Callable[[Phase], Array],
     start: Phase,
     here: _Draw,
     max_depth: int,
@@ -169,9 +171,9 @@ def _explore(
     coins = jax.random.uniform(jax.random.fold_in(key, 0), (max_depth, 2), space.dtype)
 
     def extend(direction: Array, piece: _Piece) -> _Piece:
-        head = leap(piece.head, direction)
+        head = advance(piece.head, direction)
         energy = head.energy(space)
-        error = energy - here.energy
+        error = energy - here.energy - allowance(head)
         sound, rate = judge(error, start)
         log_weight = jnp.where(sound, -error, -jnp.inf)
         stack, turned = push(piece.stack, piece.length, lone(space, head))

@@ -1,5 +1,6 @@
 """Running chains."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from rgeo._numerics.arguments import is_traced, require, require_count
 from rgeo._numerics.compiling import compiled
 from rgeo._numerics.loops import repeat, report, when
 from rgeo._numerics.sharding import split_alike
-from rgeo.mcmc._hamiltonian import ScaledState, State
+from rgeo.mcmc._hamiltonian import Hamiltonian, ScaledState, State
 from rgeo.mcmc._kernel import Info, Kernel
 from rgeo.mcmc._resume import is_state, resume
 from rgeo.mcmc._rounding import complaint, is_too_coarse, spoilt
@@ -206,16 +207,18 @@ def _chain(
     total = plan.burn_in + plan.num_samples * plan.thin
 
     @jax.jit  # It is asked for its shapes too, and is traced only once.
-    def step(state: Any) -> tuple[Any, Info]:
-        step_key = jax.random.fold_in(key, state.count)
+    def step(state: Any, is_tuning: Array) -> tuple[Any, Info]:
+        move, step_key = model.step, jax.random.fold_in(key, state.count)
+        if plan.tune and isinstance(move, Hamiltonian):
+            move = dataclasses.replace(move, is_tuning=is_tuning)
         if model.minibatch is None:
-            return hide(model.step(step_key, reveal(state)))
+            return hide(move(step_key, reveal(state)))
         step_key, batch_key = jax.random.split(step_key)
-        return hide(model.step(step_key, reveal(state), model.minibatch(batch_key)))
+        return hide(move(step_key, reveal(state), model.minibatch(batch_key)))
 
     def advance(i: Array, carry: tuple[Run, Any]) -> tuple[Run, Any]:
         run, tuning = carry
-        state, info = step(run.state)
+        state, info = step(run.state, i < plan.burn_in)
         if plan.tune:
             tuning, state = _tune(plan, model, target, key, tuning, state, info, i + 1)
         if plan.progress:
@@ -251,7 +254,7 @@ def _chain(
 
     value, count = jnp.zeros_like(state.logdensity), jnp.zeros_like(state.count)
     positions, zeros = jax.tree.map(blank, (state.position, value))
-    info = jax.eval_shape(step, state)[1]
+    info = jax.eval_shape(step, state, jnp.array(False))[1]
     stats = {
         name: blank(like) for name in _STATS if (like := getattr(info, name, None)) is not None
     }

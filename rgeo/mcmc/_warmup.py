@@ -5,7 +5,6 @@ the way says little of the bulk. So a leap discards the evidence before it. Unti
 windows stay at their shortest, and the scales change only where the climb is slow.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -16,7 +15,7 @@ from jax.typing import ArrayLike
 
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, select
-from rgeo.mcmc._hamiltonian import ScaledState
+from rgeo.mcmc._hamiltonian import ScaledState, is_leap
 from rgeo.mcmc._kernel import Info, draw_velocity
 from rgeo.mcmc._scales import (
     SETTLED_COUNT,
@@ -37,8 +36,6 @@ _CALM_GAIN = 5
 # A slow coordinate moves only part of its width in a step, and would get a scale that keeps it
 # slow. So once a window has settled, this many draws in a row are compared with the same one.
 _LONGEST_LAG = 8
-# A rise of the log density in one step that chance cannot explain, even in few dimensions.
-_LEAST_LEAP = 20
 
 
 class Warmup(NamedTuple):
@@ -130,9 +127,7 @@ def _gather(
     warmup: Warmup, key: Array, space: Space, state: ScaledState, has_moved: Array, count: Array
 ) -> Warmup:
     """Adds the draw to the window's evidence."""
-    # In the bulk of a target in d dimensions, the log density changes by about √d.
-    usual = math.sqrt(sum(x.size for x in space.start))
-    leaps, here = state.logdensity - warmup.level > _LEAST_LEAP + 4 * usual, _visit(space, state)
+    leaps, here = is_leap(space, state.logdensity - warmup.level), _visit(space, state)
     seen = observe(space, warmup.anchor, here, draw_velocity(key, space, space.start))
     starts_anew = leaps | (warmup.is_climbing & has_moved)
     evidence = select(starts_anew, seen, jax.tree.map(jnp.add, warmup.evidence, seen))

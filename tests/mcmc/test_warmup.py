@@ -77,7 +77,7 @@ def test_warm_up_arrives_from_far_and_steep_starts():
             z = (x - centres) / widths
             return jnp.sum(wall * z - jnp.exp(wall * z) - ((1 - wall) * z) ** 2 / 2)
 
-        run = sample(key, nuts(logdensity, {}), start, 200, 300, tune=True)
+        run = sample(key, nuts(logdensity, {}), start, 1000, 300, tune=True)
         return (run.positions - centres[None]) / widths[None]
 
     for name, case in FAR_STARTS.items():
@@ -85,8 +85,15 @@ def test_warm_up_arrives_from_far_and_steep_starts():
             z = np.asarray(draws(key, *map(np.float32, case)))
             # The logarithm of an exponential variable, or a normal one.
             mean, deviation = (-np.euler_gamma, np.pi / 6**0.5) if case[0] else (0, 1)
-            np.testing.assert_allclose(z.mean(0), mean, atol=0.8, err_msg=name)
-            np.testing.assert_allclose(z.std(0), deviation, rtol=0.5, err_msg=name)
+            np.testing.assert_allclose(z.mean(0), mean, atol=0.4, err_msg=name)
+            np.testing.assert_allclose(z.std(0), deviation, rtol=0.3, err_msg=name)
+
+
+@each("make", KERNELS, ["hmc"])
+def test_warm_up_comes_round_a_sphere_to_a_sharp_peak(make):
+    kernel = make(lambda x: -5e9 * jnp.sum((x - np.eye(3)[0]) ** 2), SPHERE)
+    run = sample(KEY, kernel, np.array([-0.6, 0.8, 0]), 200, 300, num_chains=4, tune=True)
+    np.testing.assert_allclose(np.sqrt(np.mean(run.positions[..., 1:] ** 2, (1, 2))), 1e-5, 0.25)
 
 
 def test_windows_widen_and_leave_the_end_to_the_step_size():
