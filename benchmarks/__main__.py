@@ -37,6 +37,7 @@ OTHERS = {
     "fits": "fits.report",
     "max cut": "max_cut.report",
     "no gradient": "no_gradient.report",
+    "means": "compiling_means.report",
     "samplers": "samplers.report",
     "nuts": "nuts.report",
 }

@@ -114,6 +114,6 @@ def _complaint(path: Path, leaf: Leaf, worst: float, allowed: float) -> str:
     return (
         f"{off_manifold(f'Leaf {show(path)}', *leaf, worst, allowed)} "
         "Move it there with rgeo.project(params, manifolds), or start it with rgeo.initializers. "
-        "If it left in training, use rgeo.apply_updates in place of optax.apply_updates, or wrap "
-        "the optimiser in rgeo.as_additive."
+        "Updates that are added, as by optax.apply_updates, leave a point off by the square of the "
+        "last step. Projecting removes that; rgeo.apply_updates or rgeo.as_additive avoids it."
     )

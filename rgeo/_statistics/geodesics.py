@@ -7,7 +7,6 @@ from jax.typing import ArrayLike
 from rgeo._numerics.arguments import require_non_negative
 from rgeo._numerics.dtypes import widen
 from rgeo._statistics.checking import checked_points
-from rgeo.manifolds._moves import interpolate
 from rgeo.manifolds._shapes import axes_of, raise_rank, rounded
 from rgeo.manifolds.base import Manifold, Shape
 
@@ -40,7 +39,7 @@ def geodesic(manifold: Manifold, x: ArrayLike, y: ArrayLike, t: ArrayLike) -> Ar
         raise_rank(manifold, y, rank),
         lax.broadcast_to_rank(t, rank),
     )
-    return rounded(manifold, interpolate(manifold, x, y.astype(x.dtype), t), given.dtype)
+    return rounded(manifold, manifold._interpolate(x, y.astype(x.dtype), t), given.dtype)
 
 
 def wrapped_normal(

@@ -20,7 +20,6 @@ from rgeo._statistics.centre import (
     is_better,
     trial_points,
 )
-from rgeo.manifolds._factors import scale_factors
 from rgeo.manifolds.base import Manifold
 from rgeo.manifolds.spd.mean import has_whitened_mean, whitened_mean
 
@@ -95,7 +94,7 @@ def _view(problem: Problem, y: Array, last: _Search) -> _View:
     (m, points, weights), count = problem, problem.weights.shape[-1]
     ends = jnp.concatenate([points, last.x], problem.axis)
     logs, back = jnp.split(m.log(y, ends), [count], problem.axis)
-    pull, back = problem.total(weights, logs), scale_factors(m, back, 1 / last.rate)
+    pull, back = problem.total(weights, logs), m._scale_factors(back, 1 / last.rate)
     aside = m.project_tangent(y, jnp.broadcast_to(problem.pattern(1), y.shape))
     vectors = jnp.concatenate([logs, pull, back, pull + back, aside], problem.axis)
     norms, axis = m._factor_norms(y, vectors), weights.ndim - 1
@@ -104,7 +103,7 @@ def _view(problem: Problem, y: Array, last: _Search) -> _View:
     value = length(roots * dists, (axis,))
     # 1 + <pull, back> / last.size², by the law of cosines.
     a, b, c = (safe_reciprocal(last.size) * side for side in (size, before, change))
-    aside = scale_factors(m, aside, ASIDE * value * safe_reciprocal(unit))
+    aside = m._scale_factors(aside, ASIDE * value * safe_reciprocal(unit))
     return _View(pull, size, value, 1 + (c**2 - a**2 - b**2) / 2, aside)
 
 
@@ -121,14 +120,14 @@ def _mean(max_steps: int, problem: Problem) -> Array:
 
     def choose(mask: Array, first: Array, second: Array) -> Array:
         return jnp.where(
-            scale_factors(m, jnp.ones_like(first), mask.astype(problem.weights.dtype)) != 0,
+            m._scale_factors(jnp.ones_like(first), mask.astype(problem.weights.dtype)) != 0,
             first,
             second,
         )
 
     def step(s: _Search) -> _Search:
         is_trial, is_descent = s.steps < TRIALS, s.steps > TRIALS
-        y = jnp.where(is_trial, trial(s.steps), m.exp(s.x, scale_factors(m, s.pull, s.rate)))
+        y = jnp.where(is_trial, trial(s.steps), m.exp(s.x, m._scale_factors(s.pull, s.rate)))
         new = _view(problem, y, s)
         # Near the mean the value stops changing long before the pull does.
         noise = eps**0.5 * s.value / 2

@@ -20,7 +20,6 @@ from rgeo._statistics.centre import (
     is_better,
     trial_points,
 )
-from rgeo.manifolds._factors import scale_factors
 from rgeo.manifolds.base import Manifold
 
 # After this many steps without a clear gain, only rounding is left.
@@ -145,10 +144,9 @@ def _first_guess(problem: Problem) -> Array:
     dists, axis = m._factor_norms(x, m.log(x, points)), weights.ndim - 1
     shares = jnp.expand_dims(weights, range(weights.ndim, dists.ndim))
     aside = m.project_tangent(x, problem.pattern(1))
-    scales = jnp.sum(shares * dists, axis, keepdims=True) * safe_reciprocal(
-        m._factor_norms(x, aside)
-    )
-    return m.exp(x, scale_factors(m, aside, ASIDE * scales))
+    spread = jnp.sum(shares * dists, axis, keepdims=True)
+    scales = ASIDE * spread * safe_reciprocal(m._factor_norms(x, aside))
+    return m.exp(x, m._scale_factors(aside, scales))
 
 
 class _Search(NamedTuple):

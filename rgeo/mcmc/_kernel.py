@@ -12,7 +12,7 @@ from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.space import Arrays, Space, scale
 from rgeo._numerics.precision import full_precision
 from rgeo._optim.state import check_buffers
-from rgeo.manifolds._derived import has
+from rgeo.manifolds.base import has
 
 LogDensity = Callable[..., Array]
 

@@ -14,10 +14,7 @@ from jax import Array
 
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.space import Arrays, Space, add
-from rgeo.manifolds._derived import has
-from rgeo.manifolds._factors import factor_squares, scale_factors
-from rgeo.manifolds._forms import overrides
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds.base import Manifold, has, overrides
 from rgeo.manifolds.euclidean import Euclidean
 from rgeo.mcmc._kernel import read_field
 
@@ -40,7 +37,7 @@ def _finest(space: Space) -> list[Manifold]:
 
 
 def _squares(space: Space, x: Arrays, u: Arrays) -> Arrays:
-    return list(map(factor_squares, _finest(space), x, u))
+    return [m._factor_squares(*own) for m, *own in zip(_finest(space), x, u, strict=True)]
 
 
 def unit_scales(space: Space) -> Arrays:
@@ -55,7 +52,9 @@ def read_scales(space: Space, scales: PyTree) -> Arrays:
 
 def stretch(space: Space, scales: Arrays | None, u: Arrays) -> Arrays:
     """Multiplies each factor of `u` by its scale."""
-    return u if scales is None else list(map(scale_factors, _finest(space), u, scales))
+    if scales is None:
+        return u
+    return [m._scale_factors(*own) for m, *own in zip(_finest(space), u, scales, strict=True)]
 
 
 class Evidence(NamedTuple):

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import rgeo
-from rgeo.manifolds._derived import has
-from rgeo.manifolds._moves import take_step
+from rgeo.manifolds.base import has
 from tests.cases import EVERY_OPTIMIZER, MANIFOLDS, each, normal, stepper
 
 LAGS = np.abs(np.arange(64)[:, None] - np.arange(64))
@@ -39,7 +38,7 @@ def test_what_check_accepts_every_operation_can_use_and_a_step_does_not_jump(cas
     @jax.vmap
     def probe(y):
         kick = m.project_tangent(y, jnp.abs(y) * normal(case.shape, 0, x.dtype) * 1e-7)
-        results = [take_step(m, y, kick) / jnp.abs(y).max(), m.norm(y, kick)]
+        results = [m._take_step(y, kick) / jnp.abs(y).max(), m.norm(y, kick)]
         results += [m.dist(x, y)] if has(m, "dist", iterative=True) else []
         return m.residual(y).max() <= 1e-4, results
 
