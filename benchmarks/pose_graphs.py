@@ -22,7 +22,8 @@ from benchmarks.timing import Contender, compiled, race, table
 
 def gauss_newton(graph: g2o.Graph, start: pose_graph.Poses) -> tuple[float, int]:
     """The last cost, and the number of steps."""
-    r, t = map(np.array, pose_graph.with_first(start))
+    r, t = map(np.array, pose_graph.all_poses(start, graph))
+    free = graph.free
     measured, costs = np.dstack([graph.turns, graph.shifts]), [np.inf]
     while True:
         seen = r[graph.i].mT @ np.dstack([r[graph.j], t[graph.j] - t[graph.i]])
@@ -30,11 +31,11 @@ def gauss_newton(graph: g2o.Graph, start: pose_graph.Poses) -> tuple[float, int]
         costs.append(residuals @ residuals)
         if costs[-2] - costs[-1] < 1e-7 * costs[-1]:
             return costs[-1], len(costs) - 2
-        basis, jacobian = pose_graph.tangent_basis(r[1:]), pose_graph.jacobian(graph, r, t)
+        basis, jacobian = pose_graph.tangent_basis(r[free]), pose_graph.jacobian(graph, r, t)
         along = pose_graph.factorized(jacobian)(-jacobian.T @ residuals).reshape(basis.shape[:2])
         step = np.einsum("nkab,nk->nab", basis, along)
-        left, _, right = np.linalg.svd(r[1:] + step[..., :-1])
-        r[1:], t[1:] = left @ right, t[1:] + step[..., -1]
+        left, _, right = np.linalg.svd(r[free] + step[..., :-1])
+        r[free], t[free] = left @ right, t[free] + step[..., -1]
 
 
 def row(path: Path, rounds: int) -> list[str]:

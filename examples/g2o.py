@@ -19,7 +19,10 @@ RECORDS = {
 
 
 class Graph(NamedTuple):
-    """Edge e measures pose j[e] as seen from pose i[e]. Poses are numbered from 0."""
+    """Edge e measures pose j[e] as seen from pose i[e]. Poses are numbered from 0.
+
+    The poses `held` stay at `held_turns` and `held_shifts`.
+    """
 
     i: np.ndarray
     j: np.ndarray
@@ -27,10 +30,17 @@ class Graph(NamedTuple):
     shifts: np.ndarray
     turn_weights: np.ndarray
     shift_weights: np.ndarray
+    held: np.ndarray
+    held_turns: np.ndarray
+    held_shifts: np.ndarray
 
     @property
     def size(self) -> int:
         return int(max(self.i.max(), self.j.max())) + 1
+
+    @property
+    def free(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(self.size), self.held)
 
 
 class GraphError(ValueError):
@@ -38,7 +48,10 @@ class GraphError(ValueError):
 
 
 def read(path: Path) -> Graph:
-    """The edges. Vertices are only checked, since the start is made from the edges."""
+    """The edges, and the vertices that FIX lines hold; by default the first, at the origin.
+
+    Other vertices are only checked, since the start is made from the edges.
+    """
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(
             path, "rt", encoding="utf-8-sig"
@@ -50,37 +63,66 @@ def read(path: Path) -> Graph:
         ) from None
 
     edges, poses, dimensions = [], set[int](), set[int]()
+    vertices, fixed = {}, dict[int, int]()
     for number, line in enumerate(lines, 1):
         words = re.findall(r'[^\s,;"]+', line.split("#")[0])
-        name, *fields = words or ["FIX"]
+        name, *fields = words or [""]
         name = name.upper()
         # Before the first record, a line that does not end in three numbers is a title.
         is_data = re.search(r"( [-+.\deE]+){3}$", " ".join(words))
         is_title = not (dimensions or is_data or name in RECORDS)
-        if name == "FIX" or is_title:
+        is_fix = name == "FIX" and (bool(dimensions) or all(map(str.isdigit, fields)))
+        if not name or (is_title and not is_fix):
             continue
         try:
+            if is_fix:
+                fixed |= dict.fromkeys(fixed_ids(fields), number)
+                continue
             dimension, ids, values = parse(name, fields)
             if len(dimensions := dimensions | {dimension}) > 1:
                 raise GraphError(f"{name} is {dimension}D, but the lines before it are not")
             poses.update(ids)
             if len(ids) == 2:
                 edges.append((*ids, *measurement(dimension, values)))
+            else:
+                vertices[ids[0]] = dimension, values
         except GraphError as error:
             raise GraphError(f"{path}, line {number}: {error}.") from None
     if not edges:
         raise GraphError(f"{path} has no EDGE_SE2 or EDGE_SE3:QUAT line.")
 
+    places = {}
+    for pose, number in sorted(fixed.items()):
+        try:
+            if pose not in poses or (pose not in vertices and len(fixed) > 1):
+                raise GraphError(f"FIX holds pose {pose}, but no VERTEX line says where")
+            if pose in vertices:
+                places[pose] = rigid_motion(*vertices[pose])
+        except GraphError as error:
+            raise GraphError(f"{path}, line {number}: {error}.") from None
+    d = dimensions.pop()
+    places = places or {min(fixed or poses): (np.eye(d), np.zeros(d))}
+
     names, (first, second, *rest) = np.array(sorted(poses)), map(np.array, zip(*edges, strict=True))
-    graph = Graph(np.searchsorted(names, first), np.searchsorted(names, second), *rest)
-    links = coo_array((graph.turn_weights, (graph.i, graph.j)), (len(names),) * 2)
+    i, j, held = (np.searchsorted(names, ids) for ids in (first, second, list(places)))
+    graph = Graph(i, j, *rest, held, *map(np.array, zip(*places.values(), strict=True)))
+    links = coo_array((graph.turn_weights, (i, j)), (len(names),) * 2)
     pieces = csgraph.connected_components(links, directed=False)[1]
-    if pieces.any():
+    if (loose := ~np.isin(pieces, pieces[held]) | ~np.isin(np.arange(len(names)), [i, j])).any():
         raise GraphError(
-            f"{path}: no chain of edges joins pose {names[pieces > 0][0]} to pose {names[0]}. "
+            f"{path}: no chain of edges joins pose {names[loose][0]} to pose {names[held[0]]}. "
             "Add an edge, or solve each piece from a file of its own."
         )
+    if not len(graph.free):
+        raise GraphError(f"{path}: FIX holds every pose, so there is nothing to solve.")
     return graph
+
+
+def fixed_ids(fields: list[str]) -> list[int]:
+    try:
+        return list(map(int, fields))
+    except ValueError as error:
+        raise GraphError(f"FIX takes the ids of poses ({error})") from None
 
 
 def parse(name: str, fields: list[str]) -> tuple[int, list[int], np.ndarray]:
@@ -112,12 +154,17 @@ def measurement(d: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, flo
     if min(*of_shift, *of_turn) <= 0:
         raise GraphError("the information matrix is not positive definite")
     shift_weight = d / np.sum(1 / of_shift)
+    turn_weight = of_turn[0] if d == 2 else 1.5 / np.sum(1 / of_turn)
+    return *rigid_motion(d, values), turn_weight, shift_weight
+
+
+def rigid_motion(d: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rotation and the translation that a record's first numbers give."""
     if d == 2:
-        return plane_turn(values[2]), values[:2], of_turn[0], shift_weight
+        return plane_turn(values[2]), values[:2]
     if abs((length := np.linalg.norm(values[3:7])) - 1) > 0.05:
         raise GraphError(f"the quaternion has length {length:.3g}, not 1")
-    turn = Rotation.from_quat(values[3:7]).as_matrix()
-    return turn, values[:3], 1.5 / np.sum(1 / of_turn), shift_weight
+    return Rotation.from_quat(values[3:7]).as_matrix(), values[:3]
 
 
 def plane_turn(angle: np.ndarray) -> np.ndarray:

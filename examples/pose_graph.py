@@ -1,7 +1,7 @@
 """Finds a robot's poses from noisy measurements between them, by least squares on rotations.
 
 It reads a 2D or 3D g2o file, or makes up a graph. The cost is that of Rosen, Carlone, Bandeira and
-Leonard, "SE-Sync" (2019). The first pose is held fixed.
+Leonard, "SE-Sync" (2019). The poses of the file's FIX lines are held, or else the first.
 """
 
 import argparse
@@ -20,13 +20,14 @@ import rgeo
 from g2o import Graph, GraphError, plane_turn, read
 
 ROTATIONS = rgeo.SpecialOrthogonal()
-# The rotations "r" and the translations "t" of all poses but the first.
+# The rotations "r" and the translations "t" of the poses that are not held.
 Poses = dict[str, jax.Array]
 
 
-def with_first(poses: Poses) -> tuple[jax.Array, jax.Array]:
-    d = poses["t"].shape[1]
-    return jnp.vstack([jnp.eye(d)[None], poses["r"]]), jnp.vstack([jnp.zeros(d), poses["t"]])
+def all_poses(poses: Poses, graph: Graph) -> tuple[jax.Array, jax.Array]:
+    order = np.argsort(np.r_[graph.held, graph.free])
+    r, t = jnp.vstack([graph.held_turns, poses["r"]]), jnp.vstack([graph.held_shifts, poses["t"]])
+    return r[order], t[order]
 
 
 def weights(graph: Graph) -> np.ndarray:
@@ -41,7 +42,7 @@ def residuals(poses: Poses, graph: Graph) -> jax.Array:
     In the world's axes the cost is the same, but turning a part of the graph as a whole would
     change the residuals, and Gauss-Newton would take that for curvature and crawl.
     """
-    r, t = with_first(poses)
+    r, t = all_poses(poses, graph)
     ends = jnp.concatenate([r[graph.j], (t[graph.j] - t[graph.i])[..., None]], -1)
     seen = jnp.sum(r[graph.i][..., None] * ends[:, :, None], 1)
     return (seen - np.dstack([graph.turns, graph.shifts])) * weights(graph)[:, None]
@@ -74,11 +75,16 @@ def chordal_start(graph: Graph) -> Poses:
     matrix, d = linear_map(graph), graph.shifts.shape[1]
     rows, columns = (np.arange(size) % (d + 1) < d for size in matrix.shape)
     turns, shifts = matrix[rows][:, columns], matrix[~rows]
-    fitted = factorized(turns[:, d:])(-(turns[:, d:].T @ turns[:, :d]).toarray())
-    r = np.asarray(ROTATIONS.project(jnp.asarray(fitted).reshape(-1, d, d).mT))
-    known = shifts[:, columns] @ np.vstack([np.eye(d), *r.mT])
-    free = shifts[:, ~columns][:, 1:]
-    return {"r": jnp.asarray(r), "t": jnp.asarray(factorized(free)(-free.T @ known))}
+    is_held = np.isin(np.arange(graph.size), graph.held)
+
+    def fit(matrix: sparse.csr_array, held: np.ndarray, known: np.ndarray, rest: Any) -> np.ndarray:
+        return factorized(matrix[:, ~held])(-matrix[:, ~held].T @ (matrix[:, held] @ known + rest))
+
+    fitted = fit(turns, np.repeat(is_held, d), graph.held_turns.mT.reshape(-1, d), 0)
+    r = ROTATIONS.project(jnp.asarray(fitted).reshape(-1, d, d).mT)
+    every = np.asarray(all_poses({"r": r, "t": r[:, 0]}, graph)[0])
+    turned = shifts[:, columns] @ every.mT.reshape(-1, d)
+    return {"r": r, "t": jnp.asarray(fit(shifts[:, ~columns], is_held, graph.held_shifts, turned))}
 
 
 def tangent_basis(r: np.ndarray) -> np.ndarray:
@@ -92,7 +98,7 @@ def tangent_basis(r: np.ndarray) -> np.ndarray:
 
 
 def jacobian(graph: Graph, r: np.ndarray, t: np.ndarray) -> sparse.csr_array:
-    """Of `residuals`, in the coordinates of `tangent_basis`. `r` and `t` have the first pose."""
+    """Of `residuals`, in the coordinates of `tangent_basis`. `r` and `t` have all poses."""
     basis, back, d = tangent_basis(r), r[graph.i, None].mT, t.shape[1]
     ends = np.dstack([r[graph.j], t[graph.j] - t[graph.i]])[:, None]
     by_first = basis[graph.i, ..., :d].mT @ ends
@@ -102,7 +108,8 @@ def jacobian(graph: Graph, r: np.ndarray, t: np.ndarray) -> sparse.csr_array:
         weighted = change * weights(graph)[:, None, None]
         return blocks(weighted.reshape(*change.shape[:2], -1).mT, poses, graph.size)
 
-    return (spread(by_first, graph.i) + spread(back @ basis[graph.j], graph.j))[:, basis.shape[1] :]
+    whole = spread(by_first, graph.i) + spread(back @ basis[graph.j], graph.j)
+    return whole[:, np.repeat(np.isin(np.arange(graph.size), graph.free), basis.shape[1])]
 
 
 def preconditioner(graph: Graph) -> Callable[[Poses, Poses], Poses]:
@@ -112,14 +119,16 @@ def preconditioner(graph: Graph) -> Callable[[Poses, Poses], Poses]:
     def on_host(r: np.ndarray, t: np.ndarray, u: np.ndarray) -> np.ndarray:
         r, t = np.array(r), np.array(t)
         if not kept or np.abs(r - kept["r"]).max() > 1e-3:
-            kept.update(r=r, basis=tangent_basis(r[1:]), solve=factorized(jacobian(graph, r, t)))
+            kept.update(
+                r=r, basis=tangent_basis(r[graph.free]), solve=factorized(jacobian(graph, r, t))
+            )
         along = np.einsum("nkab,nab->nk", kept["basis"], u)
         found = kept["solve"](along.ravel()).reshape(along.shape)
         return np.einsum("nkab,nk->nab", kept["basis"], found)
 
     def apply(poses: Poses, u: Poses) -> Poses:
         joined = jnp.concatenate([u["r"], u["t"][..., None]], -1)
-        found = jax.pure_callback(on_host, joined, *with_first(poses), joined)
+        found = jax.pure_callback(on_host, joined, *all_poses(poses, graph), joined)
         return {"r": found[..., :-1], "t": found[..., -1]}
 
     return apply
@@ -145,13 +154,14 @@ def made_up(size: int = 240, lap: int = 60) -> Graph:
     i, j = np.r_[: size - 1, loops], np.r_[1:size, loops + lap]
     turns = r[i].mT @ r[j] @ plane_turn(rng.normal(0, 0.05, len(i)))
     shifts = np.einsum("eba,eb->ea", r[i], t[j] - t[i]) + rng.normal(0, 0.05, (len(i), 2))
-    return Graph(i, j, turns, shifts, np.full(len(i), 200.0), np.full(len(i), 400.0))
+    held = np.array([0]), np.eye(2)[None], np.zeros((1, 2))
+    return Graph(i, j, turns, shifts, np.full(len(i), 200.0), np.full(len(i), 400.0), *held)
 
 
-def draw(stages: dict[str, Poses], path: Path) -> None:
+def draw(graph: Graph, stages: dict[str, Poses], path: Path) -> None:
     figure = Figure(figsize=(9, 4.5), layout="constrained")
     for place, (title, poses) in enumerate(stages.items(), 1):
-        t = np.asarray(with_first(poses)[1])
+        t = np.asarray(all_poses(poses, graph)[1])
         axes = figure.add_subplot(1, 2, place, projection="3d" if t.shape[1] == 3 else None)
         axes.plot(*t.T, linewidth=0.7)
         axes.set(title=title, aspect="equal")
@@ -165,7 +175,7 @@ def main(graph: Graph, out: Path = Path("out")) -> rgeo.solvers.Result:
     result = solve(graph, start, progress=1)
     before, after = jnp.sum(residuals(start, graph) ** 2), 2 * result.value
     stages = {f"chordal start, cost {before:.6g}": start, f"solved, cost {after:.6g}": result.x}
-    draw(stages, out / "pose_graph.png")
+    draw(graph, stages, out / "pose_graph.png")
     print(f"{result.message} after {result.steps} steps; the picture is {out / 'pose_graph.png'}")
     print(f"cost at the start: {before:.10g}\ncost: {after:.10g}")
     return result

@@ -8,15 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import assign, curved_name, describe
+from rgeo._leaves.assignment import assign, describe
 from rgeo._leaves.paths import PyTree, by_path, is_absent, mirror, replace
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.dtypes import common_dtype, epsilon, widen, working_dtype
+from rgeo._numerics.dtypes import common_dtype, widen, working_dtype
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.sums import real_product
-from rgeo.manifolds._bounce import has_tips, held_back, is_closed, transport_along
-from rgeo.manifolds._moves import take_step
-from rgeo.manifolds._shapes import rounded
 
 # A point or a tangent vector: one array, in float32 or wider, for each leaf that can move.
 Arrays = list[Array]
@@ -28,7 +25,6 @@ class Space:
     Attributes:
         start: The tree's own point.
         dtype: The real dtype of lengths and values: the widest among the leaves.
-        epsilon: The rounding of the narrowest leaf, once it is widened.
     """
 
     def __init__(self, tree: PyTree, manifolds: Manifolds) -> None:
@@ -40,12 +36,6 @@ class Space:
             )
         self.start = [widen(x) for _, x in self.leaves.values()]
         self.dtype = jnp.finfo(common_dtype(*self.start)).dtype
-        self.epsilon = max(map(epsilon, self.start))
-
-    @property
-    def is_curved(self) -> bool:
-        """Whether any leaf is not Euclidean."""
-        return any(curved_name(leaf.manifold) for leaf in self.leaves.values())
 
     def arrays(self, tree: PyTree) -> Arrays:
         """The entries of a tree that mirrors this one, with zeros where it has none."""
@@ -60,11 +50,6 @@ class Space:
     def tree(self, x: Arrays) -> PyTree:
         """The tree at the point `x`, in the working dtypes."""
         return replace(self._tree, dict(zip(self.leaves, x, strict=True)))
-
-    def stored(self, x: Arrays) -> PyTree:
-        """The tree at the point `x`, in its own dtypes."""
-        pairs = zip(self.leaves.values(), x, strict=True)
-        return self.tree([rounded(manifold, part, own.dtype) for (manifold, own), part in pairs])
 
     def mirror(self, u: Arrays) -> PyTree:
         """A tree like a gradient: `u`, with `None` for the leaves that are fixed."""
@@ -97,32 +82,6 @@ class Space:
         size = self.largest(lax.stop_gradient(self.each("to_frame", x, u)))
         unit = scale(safe_reciprocal(size), u)
         return size * jnp.sqrt(self.inner(x, unit, unit))
-
-    def retract(self, x: Arrays, u: Arrays) -> Arrays:
-        return list(map(take_step, (leaf.manifold for leaf in self.leaves.values()), x, u))
-
-    def transport(self, x: Arrays, y: Arrays, u: Arrays) -> Arrays:
-        return self.each("transport", x, y, u)
-
-    def transport_along(self, x: Arrays, u: Arrays, y: Arrays, v: Arrays) -> Arrays:
-        """Moves `v` to `y`, the end of the step `u`, which may have bounced off an edge."""
-        manifolds = (leaf.manifold for leaf in self.leaves.values())
-        return list(map(transport_along, manifolds, x, u, y, v))
-
-    @property
-    def is_closed(self) -> bool:
-        """Whether any leaf has a bound that a step may stop on."""
-        return any(is_closed(leaf.manifold) for leaf in self.leaves.values())
-
-    @property
-    def has_tips(self) -> bool:
-        """Whether any leaf has corners at which its metric is not smooth."""
-        return any(has_tips(leaf.manifold) for leaf in self.leaves.values())
-
-    def held_back(self, x: Arrays, u: Arrays, y: Arrays) -> Arrays | None:
-        """What bounds kept of the step `u` that ended at `y`, if any leaf has bounds."""
-        manifolds = [leaf.manifold for leaf in self.leaves.values()]
-        return list(map(held_back, manifolds, x, u, y)) if self.is_closed else None
 
 
 def scale(factor: ArrayLike, u: Arrays) -> Arrays:

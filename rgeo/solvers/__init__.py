@@ -2,6 +2,7 @@
 
 from rgeo.solvers._cma_es import CMAES
 from rgeo.solvers._conjugate_gradient import ConjugateGradient
+from rgeo.solvers._covariance import covariance
 from rgeo.solvers._gradient_descent import GradientDescent, Nesterov
 from rgeo.solvers._lbfgs import LBFGS, CurvaturePairs
 from rgeo.solvers._loop import SolverState
@@ -29,4 +30,5 @@ __all__ = [
     "SolverState",
     "Status",
     "TrustRegion",
+    "covariance",
 ]

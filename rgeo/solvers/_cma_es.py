@@ -10,34 +10,34 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import curved_name
-from rgeo._leaves.space import Arrays, Space, scale, select
+from rgeo._leaves.space import Arrays, Space, scale
 from rgeo._numerics import lapack
 from rgeo._numerics.arguments import require_count
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.linalg import matmul
-from rgeo._numerics.loops import repeat, when
-from rgeo._numerics.precision import full_precision
-from rgeo._numerics.sharding import partitioned
+from rgeo._numerics.loops import when
+from rgeo.solvers._blocks import Blocks
 from rgeo.solvers._coordinates import (
     from_row,
     per_coordinate,
+    pooled,
     require_whole,
-    size_of,
     spanning,
     to_rows,
 )
-from rgeo.solvers._linear import normalized
+from rgeo.solvers._domain import Domain, size_of, times
 from rgeo.solvers._method import Method, Move
-from rgeo.solvers._objective import Altered, Objective, Point
+from rgeo.solvers._objective import Objective, Point
+from rgeo.solvers._polling import Values, poll, take_rows
 from rgeo.solvers._result import Status
-from rgeo.solvers._units import reach, times, usual_size
-from rgeo.solvers._verdict import Finding
+from rgeo.solvers._termination import has_run_away
 
 _FIRST_SPREAD = 0.3
 # On a compact manifold, longer steps than this only go round it.
 _WIDEST_CURVED = 2
 _LEVEL_GENERATIONS = 10
+# The covariance takes n² numbers, and a step n³ operations.
+_MOST_PARAMETERS = 4096
 
 
 class _Distribution(NamedTuple):
@@ -54,18 +54,11 @@ class _Distribution(NamedTuple):
     spread_path: Array
     shape_path: Array
     age: Array
+    first_widths: Array  # For each coordinate.
+    record: Array  # The lowest value among its own samples.
     level: Array  # For how many generations all values have been equal, to rounding.
-    idle: Array  # For how many the best value has not fallen.
+    idle: Array  # For how many the record has not fallen.
     key: Array
-
-
-class _Values(Altered):
-    def noise(self, at: Point) -> Array:
-        return 8 * (self.space.epsilon * jnp.abs(at.value) + jnp.finfo(self.space.dtype).tiny)
-
-    def _evaluate(self, x: Arrays) -> Point:
-        value, aux = full_precision(self.plain.value)(x)
-        return Point(x, value, [], [], jnp.full_like(value, jnp.nan), aux)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,8 +67,11 @@ class CMAES(Method):
 
     Each step draws a population of points round a mean, evaluates them under `vmap`, and moves the
     mean and the covariance toward the better ones. It suits up to about a hundred parameters.
-    `step_size` is the first spread: by default 0.3, times a flat entry's size where that is over 1.
+    `step_size` is the first spread: by default 0.3, times a flat entry's size unless that is 0.
     The result's `grad_norm` is NaN.
+
+    It succeeds once the distribution has contracted, and no step from the best point along one of
+    its axes or a coordinate gains. If one does, it starts again from there.
 
     Args:
         population: How many points a step draws. By default 4 + 3 ln n, for n parameters. More
@@ -84,7 +80,7 @@ class CMAES(Method):
 
     Raises:
         ValueError: If `population` is not an integer of 4 or more, or `key` is not a key; when
-            solving, if there is a `gtol` or a preconditioner.
+            solving, if there is a `gtol` or a preconditioner, or over 4,096 parameters.
 
     Examples:
         >>> method = rgeo.solvers.CMAES(key=jax.random.key(1))
@@ -114,86 +110,127 @@ class CMAES(Method):
         ):
             raise ValueError(f"key must be made by jax.random.key(seed), but it is {self.key!r}.")
 
-    def _objective(self, given: Objective, gtol: ArrayLike | None) -> Objective:
-        if gtol is not None or given.preconditioner(given.space.start):
+    def _checked(self, space: Space, given: set[str]) -> Method:
+        if given & {"gtol", "preconditioner"}:
             raise ValueError("'cma_es' takes no derivatives, so it has no gtol or preconditioner.")
-        require_whole(given.space, "'cma_es'")
-        return _Values(given)
-
-    def _init(self, space: Space, step_size: ArrayLike | None) -> _Distribution:
-        count, none = size_of(space.start), jnp.zeros((), jnp.int32)
-        axes = [jnp.zeros((count, *part.shape), part.dtype) for part in space.start]
-        spread = jnp.asarray(_FIRST_SPREAD if step_size is None else step_size, space.dtype)
-        path, key = (
-            jnp.zeros(count, space.dtype),
-            jax.random.key(0) if self.key is None else self.key,
-        )
-        return _Distribution(space.start, axes, path, spread, path, path, none, none, none, key)
-
-    def _resume(self, space: Space, memory: _Distribution, step_size: ArrayLike | None) -> Any:
-        fresh = self._init(space, step_size)
-        return fresh._replace(spread=fresh.spread / 100, key=memory.key)
-
-    def _size(self, space: Space) -> int:
-        return self.population or 4 + int(3 * math.log(size_of(space.start)))
-
-    def _move(self, objective: Objective, start: Point, memory: _Distribution, _: Any) -> Move:
-        space, size = objective.space, self._size(objective.space)
-        old = when(memory.age == 0, lambda old: _centred(space, start.x, old), memory)
-        key, draw = jax.random.split(old.key)
-        z = jax.random.normal(draw, (size, len(old.live)), space.dtype) * old.live[None]
-        values, best = _sample(objective, old.mean, _mixed(old.spread * z, old.axes), start)
-        new = _adapted(space, old, partitioned(_take, z, jnp.argsort(values)))
-
-        noise = objective.noise(best)
-        level = jnp.where(values.max() - values.min() <= noise, old.level + 1, 0)
-        idle = jnp.where(best.value < start.value - noise, 0, old.idle + 1)
-        widths = new.spread * jnp.max(jnp.abs(to_rows(space, new.mean, new.axes)), 0)
-        width = jnp.max(widths / per_coordinate(new.mean, usual_size(space, new.mean)))
-        # Rounding in the values can keep a narrow distribution from narrowing further.
-        stale = (idle > 50 + 30 * len(old.live) // size) & (width < space.epsilon ** (1 / 3))
-        done = ~(width > space.epsilon**0.8) | (level >= _LEVEL_GENERATIONS) | stale
-
-        flags = [
-            jnp.full(part.shape, bool(curved_name(leaf.manifold)))
-            for leaf, part in zip(space.leaves.values(), old.mean, strict=True)
-        ]
-        curved = jnp.max(jnp.where(per_coordinate(old.mean, flags), widths, 0))
-        spread = new.spread / jnp.maximum(1, curved / _WIDEST_CURVED)
-        new = new._replace(spread=spread, level=level, idle=idle, key=key)
-        return Move(best, new, jnp.array(False), size, hopeful=True, due=done)
-
-    def _examine(self, objective: Objective, at: Point, memory: Any, may_polish: Array) -> Finding:
-        """Tries pairs of opposite steps in random directions, at every scale down to rounding."""
-        space, x, pairs = objective.space, at.x, self._size(objective.space) // 2
-        scales = int(math.log(space.epsilon**0.7, 1 / 8)) + 1
-
-        def poll(i: Array, best: Point) -> Point:
-            z = jax.random.normal(
-                jax.random.fold_in(memory.key, i), (pairs, size_of(x)), space.dtype
+        if (count := size_of(space.start)) > _MOST_PARAMETERS:
+            raise ValueError(
+                f"'cma_es' holds a covariance over all the parameters, so it takes at most "
+                f"{_MOST_PARAMETERS:,}, but there are {count:,}. Use a method with gradients, such "
+                "as 'lbfgs'."
             )
-            rows = jnp.concatenate([z, -z]) * 8 ** -i.astype(space.dtype)
-            usual = usual_size(space, x)
-            steps = jax.vmap(lambda row: times(usual, from_row(space, x, row)))(rows)
-            return _sample(objective, x, steps, best)[1]
+        require_whole(space, "'cma_es'")
+        return self
 
-        best = repeat(scales, poll, at)
-        gained = best.value < at.value - 4 * objective.noise(at)
-        failed = objective.has_run_away(at)
-        status = jnp.where(failed, int(Status.UNBOUNDED), int(Status.CONVERGED)).astype(jnp.int32)
-        return Finding(best, gained & ~failed, jnp.array(False), status, 2 * pairs * scales)
+    def _is_tested(self, gtol: ArrayLike | None, step_size: ArrayLike | None) -> bool:
+        return False
+
+    def _objective(self, given: Objective, blocks: Blocks) -> Objective:
+        return Values(given)
+
+    def _init(self, domain: Domain, step_size: ArrayLike | None) -> _Distribution:
+        count, none, x = domain.size, jnp.zeros((), jnp.int32), domain.start
+        axes = [jnp.zeros((count, *part.shape), part.dtype) for part in x]
+        one, path = jnp.ones((), domain.dtype), jnp.zeros(count, domain.dtype)
+        sizes = _sizes(domain, x)
+        sizes = jnp.where(sizes > 0, sizes, 1) if step_size is None else jnp.maximum(sizes, 1)
+        widths = sizes * jnp.asarray(_FIRST_SPREAD if step_size is None else step_size, one.dtype)
+        key = jax.random.key(0) if self.key is None else self.key
+        rest = none, widths, jnp.inf * one, none, none, key
+        return _Distribution(x, axes, path, one, path, path, *rest)
+
+    def _move(self, objective: Any, start: Point, memory: _Distribution, step_size: Any) -> Move:
+        domain = objective.domain
+        size = self.population or 4 + int(3 * math.log(domain.size))
+        old = when(memory.age == 0, lambda old: _centred(domain, start.x, old), memory)
+        key, draw = jax.random.split(old.key)
+        z = jax.random.normal(draw, (size, domain.size), domain.dtype) * old.live[None]
+        values, best = objective.sample(old.mean, _mixed(old.spread * z, old.axes), start)
+        new = _adapted(domain, old, take_rows(z, jnp.argsort(values)))
+
+        noise, lowest = objective.noise(best), values.min()
+        widths = new.spread * jnp.max(jnp.abs(to_rows(domain, new.mean, new.axes)), 0)
+        flags = zip(old.mean, domain.is_flat, strict=True)
+        is_flat = per_coordinate(old.mean, [jnp.full(x.shape, flat) for x, flat in flags])
+        new = new._replace(
+            spread=new.spread
+            / jnp.maximum(1, jnp.where(is_flat, 0, widths).max() / _WIDEST_CURVED),
+            record=jnp.minimum(lowest, old.record),
+            level=jnp.where(values.max() <= lowest + noise, old.level + 1, 0),
+            idle=jnp.where(lowest < old.record - noise, 0, old.idle + 1),
+            key=key,
+        )
+        sizes = _sizes(domain, new.mean)
+        typical = jnp.maximum(sizes, self._init(domain, step_size).first_widths / _FIRST_SPREAD)
+
+        def conclude(move: Move) -> Move:
+            return _concluded(objective, move, widths, typical, is_flat)
+
+        count, running = jnp.asarray(size, jnp.int32), jnp.asarray(int(Status.RUNNING), jnp.int32)
+        move = Move(best, new, new.spread, count, status=running)
+        ends = _has_contracted(domain, new, widths, sizes, typical, size)
+        return when(ends | has_run_away(domain, best), conclude, move)
 
 
-def _sample(objective: Objective, x: Arrays, steps: Arrays, best: Point) -> tuple[Array, Point]:
-    """The values at the ends of these steps, and the lowest of those points and `best`."""
-    ends = jax.vmap(lambda u: objective.evaluate(objective.space.retract(x, u)))(steps)
-    values = jnp.where(ends.finite, ends.value, jnp.inf)
-    lowest = partitioned(_take, ends, jnp.argmin(values))
-    return values, select(values.min() < best.value, lowest, best)
+def _rebuilt(population: int | None, leaves: Any) -> CMAES:
+    """Without the checks, since JAX puts stand-ins in the place of leaves."""
+    method = CMAES(population)
+    object.__setattr__(method, "key", leaves[0])
+    return method
 
 
-def _take(tree: Any, places: Array) -> Any:
-    return jax.tree.map(lambda part: part[places], tree)
+jax.tree_util.register_pytree_node(CMAES, lambda m: ((m.key,), m.population), _rebuilt)
+
+
+def _sizes(domain: Domain, x: Arrays) -> Array:
+    """For each coordinate, the length of a step that changes all its digits."""
+    return per_coordinate(x, domain.sizes(x, x)).astype(domain.dtype)
+
+
+def _has_contracted(
+    domain: Domain, new: _Distribution, widths: Array, sizes: Array, typical: Array, population: int
+) -> Array:
+    """Hansen's criteria: it is as narrow as the digits allow, or its values tell nothing more."""
+    epsilon = domain.epsilon
+    is_narrow = ~jnp.any(widths > epsilon**0.8 * (sizes + epsilon * typical))
+    # Rounding in the values can keep a narrow distribution from narrowing further.
+    is_stale = new.idle > 50 + 30 * domain.size // population
+    is_stale &= jnp.all(widths < epsilon ** (1 / 3) * typical)
+    return is_narrow | is_stale | (new.level >= _LEVEL_GENERATIONS)
+
+
+def _concluded(
+    objective: Values, move: Move, widths: Array, typical: Array, is_flat: Array
+) -> Move:
+    """Polls round the best point. A gain starts a new distribution, in the lengths found."""
+    domain, at, old, count = objective.domain, move.end, move.memory, objective.domain.size
+    own = old.spread * to_rows(domain, old.mean, old.axes)
+    firsts = jnp.maximum(widths, 4 * domain.epsilon * _sizes(domain, at.x))
+    longest = jnp.where(is_flat, jnp.inf, _WIDEST_CURVED * typical)
+    found = poll(objective, at, jnp.concatenate([jnp.diag(firsts), own]), longest)
+    lengths = firsts * found.multiples[:count]
+
+    noise = objective.noise(at)
+    # A distribution that settled on higher ground says nothing of this point.
+    elsewhere = old.record > at.value + 16 * (noise + found.rise)
+    again = (found.best.value < at.value - 4 * noise) | elsewhere
+    # Rounding may level the values long before the point is near the minimum.
+    is_vague = found.is_faint[:count] & (lengths > 8 * domain.epsilon**0.25 * typical)
+    status = jnp.where(jnp.any(is_vague) | ~found.matters, Status.STALLED, Status.CONVERGED)
+    status = jnp.where(again, int(Status.RUNNING), status)
+    status = jnp.where(has_run_away(domain, found.best), int(Status.UNBOUNDED), status)
+    fresh = old._replace(
+        spread=jnp.ones_like(old.spread),
+        spread_path=0 * old.live,
+        shape_path=0 * old.live,
+        age=0 * old.age,
+        first_widths=jnp.where(elsewhere, jnp.minimum(lengths, old.first_widths / 16), lengths),
+        record=jnp.full_like(old.record, jnp.inf),
+        level=0 * old.age,
+        idle=0 * old.age,
+    )
+    evals = move.evals + found.evals
+    return move._replace(end=found.best, memory=fresh, evals=evals, status=status.astype(jnp.int32))
 
 
 def _mixed(weights: Array, axes: Arrays) -> Arrays:
@@ -206,20 +243,22 @@ def _mixed(weights: Array, axes: Arrays) -> Arrays:
     ]
 
 
-def _centred(space: Space, x: Arrays, old: _Distribution) -> _Distribution:
-    """A round distribution at `x`."""
-    rows = to_rows(space, x, spanning(space, x))
-    # The rows are those of a projection, whose singular values are 0 or at least 1.
-    _, sizes, basis = lapack.svd(rows)
-    live, wide = (sizes > 0.5).astype(space.dtype), [jnp.maximum(far, 1) for far in reach(space, x)]
+def _centred(domain: Domain, x: Arrays, old: _Distribution) -> _Distribution:
+    """A distribution at `x` with the first widths."""
+    basis, live = jnp.eye(domain.size, dtype=domain.dtype), jnp.ones_like(old.live)
+    if not all(domain.is_flat):
+        # The rows are those of a projection, whose singular values are 0 or at least 1.
+        _, sizes, basis = lapack.svd(to_rows(domain, x, spanning(domain, x)))
+        live = (sizes > 0.5).astype(domain.dtype)
+    widths = pooled(domain, x, old.first_widths)
 
     def axis(row: Array, weight: Array) -> Arrays:
-        return scale(weight, times(wide, normalized(space, x, from_row(space, x, row))[0]))
+        return scale(weight, times(widths, domain.normalized(x, from_row(domain, x, row))[0]))
 
     return old._replace(mean=x, axes=jax.vmap(axis)(basis, live), live=live)
 
 
-def _adapted(space: Space, old: _Distribution, z: Array) -> _Distribution:
+def _adapted(domain: Domain, old: _Distribution, z: Array) -> _Distribution:
     """The distribution after samples `z`, best first. The rates are those of Hansen's table 1."""
     n, ranks = jnp.maximum(old.live.sum(), 1), np.log((len(z) + 1) / 2 / np.arange(1, len(z) + 1))
     good, bad = (np.maximum(side, 0) / np.maximum(side, 0).sum() for side in (ranks, -ranks))
@@ -253,10 +292,10 @@ def _adapted(space: Space, old: _Distribution, z: Array) -> _Distribution:
     factor = lapack.cholesky(covariance + rank_many * matmul(z.T * weights[None], z))
 
     step = [part[0] for part in _mixed(old.spread * shift[None], old.axes)]
-    mean = space.retract(old.mean, step)
+    mean = domain.retract(old.mean, step)
 
     def follow(u: Arrays) -> Arrays:
-        return space.each("project_tangent", mean, space.transport_along(old.mean, step, mean, u))
+        return domain.each("project_tangent", mean, domain.transport_along(old.mean, step, mean, u))
 
     damping = 1 + spread_rate + 2 * jnp.maximum(0, jnp.sqrt((mass - 1) / (n + 1)) - 1)
     return old._replace(

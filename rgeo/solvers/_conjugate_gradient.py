@@ -4,12 +4,14 @@ import dataclasses
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._leaves.space import Arrays, Space, add, scale, select
+from rgeo._leaves.space import Arrays, add, scale, select
+from rgeo._numerics.guards import safe_reciprocal
+from rgeo.solvers._domain import Domain, Operator, times
 from rgeo.solvers._line_search import Step
-from rgeo.solvers._linear import Operator
 from rgeo.solvers._method import Descent
 from rgeo.solvers._objective import Objective, Point
 
@@ -37,6 +39,7 @@ _BETAS: dict[str, Callable[[_Products], Array]] = {
 }
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class ConjugateGradient(Descent):
     """Steps along -g + β d, where d is the last direction, transported.
@@ -69,16 +72,15 @@ class ConjugateGradient(Descent):
             known = ", ".join(map(repr, _BETAS))
             raise ValueError(f"beta must be one of {known}, but it is {self.beta!r}.")
 
-    def _no_past(self, space: Space) -> Arrays:
+    def _no_past(self, domain: Domain) -> Arrays:
         """The past is β d."""
-        return scale(0, space.start)
+        return list(map(jnp.zeros_like, domain.start))
 
     def _direction(self, objective: Objective, start: Point, past: Arrays) -> Arrays:
-        space, x, down = objective.space, start.x, start.downhill
-        past, guided = space.each("project_tangent", x, past), objective.precondition(x, down)
-        fall = start.grad_norm * space.inner(x, down, guided)
-        descends = space.inner(x, down, past) > -0.99 * fall
-        return add(select(descends, past, scale(0, past)), start.grad_norm, guided)
+        domain, x, (down, steepness) = objective.domain, start.x, _downhill(objective, start)
+        past, guided = objective.tangent(start, past), _guide(objective, start)(down)
+        descends = domain.inner(x, down, past) > -0.99 * steepness * domain.inner(x, down, guided)
+        return add(select(descends, past, scale(0, past)), steepness, guided)
 
     def _remember(
         self,
@@ -86,21 +88,30 @@ class ConjugateGradient(Descent):
         start: Point,
         size: Array,
         step: Step,
-        follow: Operator,
+        carry: Operator,
         past: Arrays,
     ) -> Arrays:
-        space, x, given = objective.space, step.end.x, objective.preconditioner(step.end.x)
-        g, d = (
-            scale(1 / start.grad_norm, step.end.grad),
-            scale(size / start.grad_norm, step.heading),
-        )
-        down = follow(start.downhill)
+        domain, x, guide = objective.domain, step.end.x, _guide(objective, step.end)
+        down, steepness = _downhill(objective, start)
+        inverse, down = safe_reciprocal(steepness), carry(down)
+        g, d = scale(inverse, step.end.grad), scale(size * inverse, step.heading)
         y, guided_g, guided_y = add(g, 1, down), g, add(g, 1, down)
-        if given:
-            guided_g, guided_down = given(g), given(down)
-            weight = 1 / space.inner(x, down, guided_down)
+        if objective.inverse_hessian(start):
+            guided_g, guided_down = guide(g), guide(down)
+            weight = safe_reciprocal(domain.inner(x, down, guided_down))
             guided_y = add(guided_g, 1, guided_down)
             guided_g, guided_y, d = (scale(weight, u) for u in (guided_g, guided_y, d))
         pairs = (guided_g, g), (guided_g, y), (guided_y, y), (d, g), (d, y)
-        beta = _BETAS[self.beta](_Products(*(space.inner(x, *pair) for pair in pairs)))
-        return scale(jnp.where(jnp.isfinite(beta) & (beta > 0), beta * size, 0), step.heading)
+        beta = _BETAS[self.beta](_Products(*(domain.inner(x, *pair) for pair in pairs)))
+        keeps = jnp.isfinite(beta) & (beta > 0) & (step.length > 0)
+        return scale(jnp.where(keeps, beta * size, 0), step.heading)
+
+
+def _downhill(objective: Objective, at: Point) -> tuple[Arrays, Array]:
+    """The gradient's opposite over its norm in the objective's units, and that norm."""
+    steepness = objective.domain.norm(at.x, times(objective.units, at.grad))
+    return scale(-safe_reciprocal(steepness), at.grad), steepness
+
+
+def _guide(objective: Objective, at: Point) -> Operator:
+    return objective.inverse_hessian(at) or (lambda u: u)

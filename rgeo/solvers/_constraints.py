@@ -1,8 +1,10 @@
-"""Equalities and inequalities, by rounds of an augmented Lagrangian.
+"""Equalities and inequalities, by an augmented Lagrangian.
 
-Each round minimises the function plus a penalty on the constraints, and then moves the multipliers.
-Liu and Boumal, "Simple Algorithms for Optimization on Riemannian Manifolds with Constraints"
-(2019).
+The method minimises the function plus a penalty on the constraints. Whenever it stops gaining, the
+multipliers move, and a penalty that made too little headway grows. Liu and Boumal, "Simple
+Algorithms for Optimization on Riemannian Manifolds with Constraints" (2019). A solve that has
+become worse than a feasible start goes back to it, as in Lu and Zhang, "An Augmented Lagrangian
+Approach for Sparse Principal Component Analysis" (2012).
 """
 
 import dataclasses
@@ -15,55 +17,33 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import curved_name, describe
-from rgeo._leaves.paths import PyTree
-from rgeo._leaves.space import Arrays, Space, add, overlap, select
-from rgeo._numerics.guards import length
-from rgeo._numerics.loops import repeat, when, while_loop
-from rgeo._numerics.precision import full_precision
-from rgeo.solvers._coordinates import flatten, size_of, unflatten
-from rgeo.solvers._loop import Loop, SolverState
+from rgeo._leaves.space import Arrays, add, overlap, select
+from rgeo._numerics.loops import when
+from rgeo.solvers._coordinates import flatten, unflatten
+from rgeo.solvers._domain import Domain
+from rgeo.solvers._loop import QUIET_STEPS, SolverState, TestedLoop, ended
 from rgeo.solvers._objective import Altered, Objective, Point, traced_once
 from rgeo.solvers._result import Multipliers, Result, Status
-from rgeo.solvers._units import PROBES, scatter, times, usual_size
+from rgeo.solvers._termination import has_run_away, no_progress
+from rgeo.solvers._weights import Gauge, gauge, no_gauge
 
 # The penalty's curvature, as a multiple of the function's. It grows in a round that fails to bring
 # the constraints `_PROGRESS` times nearer.
-_FIRST_STRENGTH, _GROWTH, _PROGRESS = 4, 5, 4
-# Until the constraints are nearly met, a round ends when its gradient has fallen to this share.
-_ROUGH = 0.02
+_FIRST_STRENGTH, _GROWTH, _PROGRESS = 10, 10, 8
+# After so many rounds without progress, the constraints are as near as they will get.
+_PATIENCE = 4
+# A round is given up when a constraint is missed by so many times its whole range.
+_ASTRAY = 100
 
 
 class Constraints:
     """The user's constraints as one row of numbers, the equalities first."""
 
-    def __init__(self, space: Space, equality: Any, inequality: Any, args: tuple[Any, ...]) -> None:
-        def call(name: str, f: Callable[..., PyTree] | None, x: Arrays) -> PyTree:
-            if not (f is None or callable(f)):
-                raise ValueError(
-                    f"{name} must be one function of (x, *args), but it is a {type(f).__name__}. "
-                    "For several constraints, return a tuple of arrays from it."
-                )
-            found = f and jax.tree.map(jnp.asarray, f(space.tree(x), *args))
-            parts = jax.tree.leaves(found)
-            wrong = [describe(p) for p in parts if not jnp.issubdtype(p.dtype, jnp.floating)]
-            if f and (wrong or not parts):
-                raise ValueError(
-                    f"{name} must return real floating-point arrays, but it returns "
-                    f"{wrong[0] if wrong else found}. Return a - b for a = b or a ≤ b, and the "
-                    "real and imaginary parts of a complex number apart."
-                )
-            return found
-
-        def both(x: Arrays) -> Multipliers:
-            return Multipliers(call("equality", equality, x), call("inequality", inequality, x))
-
-        self._shapes = jax.eval_shape(both, space.start)
+    def __init__(self, domain: Domain, both: Callable[[Arrays], Multipliers]) -> None:
+        self._shapes = jax.eval_shape(both, domain.start)
         counts = [sum(part.size for part in jax.tree.leaves(kind)) for kind in self._shapes]
         self.is_equality = np.repeat([True, False], counts)
-        self.values = traced_once(
-            full_precision(lambda x: flatten(jax.tree.leaves(both(x))).astype(space.dtype))
-        )
+        self.values = traced_once(lambda x: flatten(jax.tree.leaves(both(x))).astype(domain.dtype))
 
     def violations(self, values: Array) -> Array:
         return jnp.where(self.is_equality, jnp.abs(values), jnp.maximum(values, 0))
@@ -72,14 +52,6 @@ class Constraints:
         like, structure = jax.tree.flatten(self._shapes)
         parts = unflatten([jnp.zeros(s.shape, s.dtype) for s in like], row)
         return jax.tree.unflatten(structure, parts)
-
-
-class _Terms(NamedTuple):
-    """For each constraint: its multiplier, its penalty's weight, and how nearly it must hold."""
-
-    multipliers: Array
-    weights: Array
-    tolerances: Array
 
 
 class _Parts(NamedTuple):
@@ -91,197 +63,205 @@ class _Parts(NamedTuple):
     pull: Array
 
 
+class _Penalty(NamedTuple):
+    """The state of the present round.
+
+    Attributes:
+        gauge: The problem's scales at its start.
+        strength: The penalty's weights over those of the gauge.
+        breach: How far each constraint was from holding with its multiplier, a round before.
+        stalls: For how many rounds that has not fallen.
+        rounds: How many have begun.
+        origin: Where the round began.
+        first: The start of the solve.
+        was_feasible: Whether that met the constraints.
+    """
+
+    multipliers: Array
+    gauge: Gauge
+    strength: Array
+    breach: Array
+    stalls: Array
+    rounds: Array
+    origin: Arrays
+    first: Point
+    was_feasible: Array
+
+    @property
+    def weights(self) -> Array:
+        return self.strength * self.gauge.weights
+
+
 class _Augmented(Altered):
-    def __init__(self, plain: Objective, constraints: Constraints, terms: _Terms) -> None:
+    def __init__(
+        self, plain: Objective, constraints: Constraints, multipliers: Array, weights: Array
+    ) -> None:
         super().__init__(plain)
-        self._constraints, self._terms = constraints, terms
+        self._constraints, self._multipliers, self._weights = constraints, multipliers, weights
 
     def shifted(self, values: Array) -> Array:
         """A slack inequality counts as if it were just slack enough to lose its multiplier."""
-        least = -self._terms.multipliers / self._terms.weights
+        least = -self._multipliers / self._weights
         return jnp.where(self._constraints.is_equality | ~(values <= least), values, least)
 
     def multipliers(self, values: Array) -> Array:
-        moved = self._terms.multipliers + self._terms.weights * values
-        return jnp.where(self._constraints.is_equality, moved, jnp.maximum(moved, 0))
+        moved = self._multipliers + self._weights * values
+        return jnp.where(self._constraints.is_equality | ~(moved <= 0), moved, 0)
+
+    def penalty(self, values: Array) -> Array:
+        shifted = self.shifted(values)
+        return jnp.sum(shifted * (self._multipliers + self._weights * shifted / 2))
 
     def shown(self, at: Point) -> tuple[Array, Any]:
         return at.aux.value, at.aux.aux
 
     def noise(self, at: Point) -> Array:
-        return super().noise(at) + 4 * self.space.epsilon * at.aux.pull
+        return super().noise(at) + 4 * self.domain.epsilon * at.aux.pull
 
     def _differentiate(self, x: Arrays) -> tuple[tuple[Array, Any], Arrays]:
         (value, aux), egrad = self.plain.differentiate(x)
         values, transposed = jax.vjp(self._constraints.values, x)
-        shifted, (multipliers, weights, _) = self.shifted(values), self._terms
-        penalty = jnp.sum(shifted * (multipliers + weights * shifted / 2))
         push = [jnp.conj(part) for part in transposed(self.multipliers(values))[0]]
-        return (value + penalty, _Parts(value, aux, values, overlap(x, push))), add(egrad, 1, push)
-
-
-class ConstrainedState(NamedTuple):
-    """`inner` is the present round, which began at `start`. `breach` is that of the last one."""
-
-    inner: SolverState
-    terms: _Terms
-    start: Arrays
-    strength: Array
-    breach: Array
-    status: Array
-
-    @property
-    def running(self) -> Array:
-        return self.status == int(Status.RUNNING)
-
-    @property
-    def steps(self) -> Array:
-        return self.inner.steps
+        parts = _Parts(value, aux, values, overlap(x, push))
+        return (value + self.penalty(values), parts), add(egrad, 1, push)
 
 
 @dataclasses.dataclass(frozen=True)
-class ConstrainedLoop:
-    """Runs `loop` once in each round, and is used as it is."""
+class ConstrainedLoop(TestedLoop):
+    """Each test of the point begins a new round, if the method had stopped gaining."""
 
-    loop: Loop
     constraints: Constraints
-    without_derivative = "equality= or inequality="
 
-    def __post_init__(self) -> None:
-        if not self.loop.method._smooth:
-            raise ValueError(
-                "equality= and inequality= need a method for smooth functions, such as 'lbfgs', "
-                f"but the method is {type(self.loop.method).__name__}."
-            )
+    def init(self, is_member: ArrayLike) -> SolverState:
+        """The first test begins the first round. Until then the penalty has no weight."""
+        domain, count = self.objective.domain, len(self.constraints.is_equality)
+        scales, none = no_gauge(domain, count), jnp.zeros((), jnp.int32)
+        zeros, strength = scales.roundings, jnp.asarray(jnp.finfo(domain.dtype).tiny, domain.dtype)
+        state = self._begin(_Augmented(self.objective, self.constraints, zeros, zeros + strength))
+        rest = zeros + jnp.inf, none, none, domain.start, state.point, jnp.array(False)
+        penalty = _Penalty(zeros, scales, strength, *rest)
+        return self._opened(state._replace(penalty=penalty, best=None), is_member)
+
+    def result(self, state: SolverState) -> Result:
+        """After a failure from a feasible start, the point is no worse than that start."""
+        first, end = state.penalty.first, state.point
+        failed = ~state.running & ~ended(state, Status.CONVERGED, Status.UNBOUNDED)
+        missed = self.constraints.violations(end.aux.constraints)
+        is_better = (end.aux.value <= first.aux.value) & jnp.all(missed <= self._loose(state))
+        whole = super().result(state)
+        end = select(failed & state.penalty.was_feasible & ~is_better, first, end)
+        objective, values = self._objective(state), end.aux.constraints
+        return dataclasses.replace(
+            whole,
+            x=end.x,
+            value=end.aux.value,
+            aux=end.aux.aux,
+            grad_norm=objective.grad_norm(end),
+            violation=jnp.max(self.constraints.violations(values), initial=0),
+            multipliers=self.constraints.shaped(objective.multipliers(values)),
+        )
+
+    def _objective(self, state: SolverState) -> _Augmented:
+        penalty = state.penalty
+        return _Augmented(self.objective, self.constraints, penalty.multipliers, penalty.weights)
+
+    def _least_gain(self, state: SolverState) -> Array:
+        """The multipliers need only a rough minimum."""
+        return jnp.full_like(state.first_value, 1e-4)
+
+    def _is_due(self, state: SolverState) -> Array:
+        return super()._is_due(state) | self._is_astray(state)
+
+    def _is_astray(self, state: SolverState) -> Array:
+        """Too weak a penalty may not hold a function that falls without bound."""
+        penalty, missed = state.penalty, self.constraints.violations(state.point.aux.constraints)
+        is_far = jnp.any(missed > _ASTRAY * penalty.gauge.ranges)
+        return is_far & (penalty.strength < self._strongest)
 
     @property
-    def objective(self) -> Objective:
-        return self.loop.objective
+    def _strongest(self) -> float:
+        return self.objective.domain.epsilon**-0.75
 
-    def init(self, x: Arrays, is_member: ArrayLike = True) -> ConstrainedState:
-        strength = jnp.asarray(_FIRST_STRENGTH, self.objective.space.dtype)
-        terms = self._terms(
-            x, jnp.zeros(len(self.constraints.is_equality), strength.dtype), strength
-        )
-        inner = self._round(terms).init(x, is_member)
-        rough = jnp.maximum(inner.tolerance, _ROUGH * inner.point.grad_norm)
-        inner = inner._replace(
-            tolerance=rough, evals=inner.evals + 2, hessian_evals=inner.steps + PROBES
-        )
-        running = jnp.full_like(inner.status, int(Status.RUNNING))
-        return ConstrainedState(inner, terms, x, strength, jnp.inf * strength, running)
+    def _loose(self, state: SolverState) -> Array:
+        """How nearly each constraint must hold, once it gets no nearer."""
+        epsilon, scales = self.objective.domain.epsilon, state.penalty.gauge
+        return epsilon ** (2 / 3) * scales.roundings + 16 * epsilon * scales.ranges
 
-    def step(self, state: ConstrainedState) -> ConstrainedState:
-        state = state._replace(inner=self._round(state.terms).step(state.inner))
-        return when(state.running & ~state.inner.running, self._end_round, state)
+    def _is_worse(self, state: SolverState) -> Array:
+        """Whether the start was feasible and lower, by more than the breach accounts for."""
+        objective, at, first = self._objective(state), state.point, state.penalty.first
+        owed = jnp.abs(state.penalty.multipliers) * self._loose(state)
+        margin = objective.noise(at) + objective.noise(first) + jnp.sum(owed)
+        return state.penalty.was_feasible & (at.aux.value > first.aux.value + margin)
 
-    def finish(self, state: ConstrainedState) -> ConstrainedState:
-        def whole_round(state: ConstrainedState) -> ConstrainedState:
-            return self._end_round(
-                state._replace(inner=self._round(state.terms).finish(state.inner))
-            )
-
-        return while_loop(lambda state: state.running, whole_round, state)
-
-    def result(self, state: ConstrainedState) -> Result:
-        loop: Any = self._round(state.terms)
-        values = loop.end(state.inner).aux.constraints
-        return dataclasses.replace(
-            loop.result(state.inner),
-            status=state.status,
-            violation=jnp.max(self.constraints.violations(values), initial=0),
-            multipliers=self.constraints.shaped(loop.objective.multipliers(values)),
-        )
-
-    def _round(self, terms: _Terms) -> Loop:
-        augmented = _Augmented(self.objective, self.constraints, terms)
-        return dataclasses.replace(self.loop, objective=augmented)
-
-    def _terms(self, x: Arrays, multipliers: Array, strength: Array) -> _Terms:
-        """Measures the function and each constraint at `x`, so that no scale of theirs matters."""
-        space, at = self.objective.space, self.objective.evaluate(x)
-        curving = self.objective.gradient_change(at, surely=True)
-        values, change = jax.linearize(self.constraints.values, x)
-        usual = [
-            jnp.full_like(size, jnp.max(abs(part), initial=0))
-            if curved_name(leaf.manifold)
-            else size
-            for leaf, part, size in zip(space.leaves.values(), x, usual_size(space, x), strict=True)
-        ]
-
-        def norm(arrays: Arrays) -> Array:
-            return length(flatten(arrays), (0,))[0].astype(space.dtype)
-
-        def probe(i: Array, sizes: Arrays) -> Arrays:
-            z = scatter(x, i)
-            found = norm(curving(z)) / size_of(x) ** 0.5, change(z), change(times(usual, z))
-            return [jnp.hypot(a, b / PROBES**0.5) for a, b in zip(sizes, found, strict=True)]
-
-        blank = [jnp.zeros_like(a) for a in (at.value, values, values)]
-        curvature, slopes, ranges = repeat(PROBES, probe, blank)
-        far, pull = _or_one(norm(usual)), norm(at.egrad)
-        curvature = _or_one(jnp.fmax(jnp.where(curvature < jnp.inf, curvature, 0), pull / far))
-        slopes = _or_one(jnp.fmax(slopes, jnp.abs(values) / far))
-        unresolved = space.epsilon * pull + (0 if self.loop.gtol is None else self.loop.gtol)
-        tolerances = space.epsilon**0.8 * ranges + slopes * (unresolved / curvature)
-        weights = strength * (jnp.sqrt(curvature) / slopes) ** 2
-        return _Terms(multipliers, weights, tolerances.astype(space.dtype))
-
-    def _end_round(self, state: ConstrainedState) -> ConstrainedState:
-        loop: Any = self._round(state.terms)
-        inner, epsilon, end = state.inner, self.objective.space.epsilon, loop.end(state.inner)
-        values = end.aux.constraints
-
-        def worst(sizes: Array) -> Array:
-            ratios = jnp.where(sizes == 0, 0, sizes / state.terms.tolerances)
-            return jnp.max(ratios, initial=0)
-
-        def ended(*reasons: Status) -> Array:
-            return jnp.isin(inner.status, np.array(reasons, np.int32))
-
-        breach, strongest = worst(jnp.abs(loop.objective.shifted(values))), epsilon**-0.5
-        exact = 0 if self.loop.gtol is None else self.loop.gtol
-        rough = (
-            ended(Status.CONVERGED) & (end.grad_norm <= inner.tolerance) & (end.grad_norm > exact)
-        )
-        # Too weak a penalty may not hold a function that falls without bound.
-        escaped = ended(Status.UNBOUNDED) & (breach > 1) & (state.strength < strongest)
-        given_up = ~rough & (state.strength >= strongest) & (breach > 0.9 * state.breach)
-        far_off = worst(self.constraints.violations(values)) > epsilon**-0.3
-
-        status = jnp.full_like(inner.status, int(Status.RUNNING))
-        endings: list[tuple[Any, Array]] = [
-            (int(Status.STEP_LIMIT), inner.steps >= self.loop.max_steps),
-            (jnp.where(far_off, int(Status.INFEASIBLE), int(Status.STALLED)), given_up),
-            (inner.status, ~rough & (breach <= 1)),
-            (inner.status, ended(Status.UNBOUNDED) & ~escaped),
-            (inner.status, ended(Status.STEP_LIMIT, Status.NOT_FINITE, Status.OFF_MANIFOLD)),
-        ]
-        for reason, holds in endings:
-            status = jnp.where(holds, reason, status).astype(status.dtype)
-
-        def next_round(state: ConstrainedState) -> ConstrainedState:
-            slow = escaped | ((breach > 1) & (breach > state.breach / _PROGRESS))
-            strength = state.strength * jnp.where(slow & (state.strength < strongest), _GROWTH, 1)
-            x = select(escaped, state.start, end.x)
-            moved = jnp.where(escaped, state.terms.multipliers, loop.objective.multipliers(values))
-            terms = self._terms(x, moved, strength)
-            last = (breach <= _PROGRESS) | (strength >= strongest)
-            fresh = loop.method._init(self.objective.space, loop.step_size)
-            before = inner._replace(
-                memory=select(rough & ~slow, inner.memory, fresh),
-                evals=inner.evals + 2,
-                hessian_evals=inner.hessian_evals + PROBES,
-            )
-            started = self._round(terms).restart(
-                before, x, jnp.where(last, 0, _ROUGH * jnp.ones_like(breach))
-            )
-            kept = jnp.where(escaped, state.breach, breach)
-            return ConstrainedState(started, terms, x, strength, kept, state.status)
-
+    def _test(self, state: SolverState) -> SolverState:
+        is_gone = has_run_away(self.objective.domain, state.point) & ~self._is_astray(state)
+        status = jnp.where(state.running & is_gone, int(Status.UNBOUNDED), state.status)
         state = state._replace(status=status)
-        return when(state.running, next_round, state)
+        is_over = (state.quiet_steps >= QUIET_STEPS) | self._is_astray(state)
+        is_over |= state.penalty.rounds == 0
+        state = when(state.running & is_over, self._next_round, state)
+        penalty, epsilon = state.penalty, self.objective.domain.epsilon
+        values, is_spent = state.point.aux.constraints, penalty.stalls >= _PATIENCE
+        breach = jnp.abs(self._objective(state).shifted(values))
+        tight = epsilon * (penalty.gauge.roundings / 4 + epsilon * penalty.gauge.ranges)
+        is_met = jnp.all(breach <= jnp.where(is_spent, self._loose(state), tight))
 
+        is_no_worse = ~self._is_worse(state)
+        tested = self._examined(state, is_met & is_no_worse)
+        # While the constraints are not met, it is for them to end the solve.
+        is_stuck = ended(tested, Status.STALLED, Status.LINE_SEARCH_FAILED) & ~is_met
+        limit = jnp.where(state.steps < self.max_steps, int(Status.RUNNING), int(Status.STEP_LIMIT))
+        status = jnp.where(is_stuck, limit, tested.status)
+        missed = self.constraints.violations(values)
+        is_far = jnp.any(missed > epsilon**0.4 * penalty.gauge.ranges) & ~penalty.was_feasible
+        failure = jnp.where(is_far, int(Status.INFEASIBLE), int(Status.STALLED))
+        given_up = is_spent & ~(is_met & is_no_worse) & (penalty.strength >= self._strongest)
+        status = jnp.where(state.running & given_up, failure, status)
+        return self._record(tested._replace(status=status.astype(jnp.int32)), jnp.array(False))
 
-def _or_one(sizes: Array) -> Array:
-    return jnp.where(sizes > 0, sizes, 1)
+    def _next_round(self, state: SolverState) -> SolverState:
+        old, at, domain = state.penalty, state.point, self.objective.domain
+        objective, values, is_first = self._objective(state), at.aux.constraints, old.rounds == 0
+        breach, is_astray = jnp.abs(objective.shifted(values)), self._is_astray(state)
+        is_near = jnp.all(breach <= self._loose(state)) & ~is_first
+        now, before = (jnp.max(b * jnp.sqrt(old.gauge.weights)) for b in (breach, old.breach))
+        is_trapped = ~is_near & (now > 0.9 * before) & (at.value > old.first.aux.value)
+        is_worse = jnp.where(is_near, self._is_worse(state), old.was_feasible & is_trapped)
+        is_worse &= old.strength < self._strongest
+        multipliers = jnp.where(is_astray, old.multipliers, objective.multipliers(values))
+        x = select(is_astray, old.origin, select(is_worse, old.first.x, at.x))
+        scales = gauge(
+            self.objective, self.objective.evaluate(x), self.constraints.values, old.gauge
+        )
+        is_feasible = self.constraints.violations(values) <= 4 * domain.epsilon * scales.roundings
+
+        is_slow, is_strongest = (
+            ~is_near & (now > before / _PROGRESS),
+            old.strength >= self._strongest,
+        )
+        grows = (is_astray | is_worse | is_slow) & ~is_strongest
+        strength = jnp.where(grows, _GROWTH * old.strength, old.strength)
+        is_idle = ~(now < 0.9 * before) & (is_near | is_strongest) | is_near & (old.stalls > 0)
+        penalty = _Penalty(
+            jnp.where(is_worse | is_first, 0, multipliers),
+            scales,
+            jnp.where(is_first, _FIRST_STRENGTH, strength),
+            jnp.where(is_astray | is_worse | is_first, jnp.inf, breach),
+            jnp.where(is_idle & ~is_worse, old.stalls + 1, 0),
+            old.rounds + 1,
+            x,
+            old.first,
+            jnp.where(is_first, jnp.all(is_feasible), old.was_feasible),
+        )
+        # The new round's values are those of another function.
+        past = state.stretch.progress
+        fresh = no_progress(domain)._replace(saddle=past.saddle, escapes=past.escapes)
+        progress = select(is_near & ~is_worse, past, fresh)
+        state = state._replace(
+            penalty=penalty,
+            memory=select(grows, self.method._init(domain, self.step_size), state.memory),
+            evals=state.evals + 3,
+            stretch=state.stretch._replace(progress=progress),
+        )
+        return state._replace(point=self._objective(state).evaluate(x))

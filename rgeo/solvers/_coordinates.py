@@ -9,11 +9,7 @@ from rgeo._leaves.paths import show
 from rgeo._leaves.space import Arrays, Space
 from rgeo._numerics.dtypes import common_dtype
 from rgeo._numerics.sharding import gathered, is_split
-
-
-def size_of(x: Arrays) -> int:
-    """How many real numbers a point holds."""
-    return sum(part.size * (1 + jnp.iscomplexobj(part)) for part in x)
+from rgeo.solvers._domain import Domain, over, size_of
 
 
 def require_whole(space: Space, user: str) -> None:
@@ -51,22 +47,29 @@ def per_coordinate(like: Arrays, numbers: Arrays) -> Array:
     return flatten([jnp.stack([n, n]) if jnp.iscomplexobj(part) else n for part, n in pairs])
 
 
-def tangent(space: Space, x: Arrays, coordinates: Arrays) -> Arrays:
+def tangent(domain: Domain, x: Arrays, coordinates: Arrays) -> Arrays:
     """The tangent vector that any arrays stand for."""
-    return space.each("project_tangent", x, space.each("from_frame", x, coordinates))
+    return domain.each("project_tangent", x, domain.each("from_frame", x, coordinates))
 
 
-def from_row(space: Space, x: Arrays, row: Array) -> Arrays:
+def from_row(domain: Domain, x: Arrays, row: Array) -> Arrays:
     """The tangent vector that a row of coordinates stands for."""
-    return tangent(space, x, unflatten(x, row))
+    return tangent(domain, x, unflatten(x, row))
 
 
-def to_rows(space: Space, x: Arrays, vectors: Arrays) -> Array:
+def to_rows(domain: Domain, x: Arrays, vectors: Arrays) -> Array:
     """A row of coordinates for each of the tangent vectors that lie along a first axis."""
-    return jax.vmap(lambda u: flatten(space.each("to_frame", x, u)))(vectors)
+    return jax.vmap(lambda u: flatten(domain.each("to_frame", x, u)))(vectors)
 
 
-def spanning(space: Space, x: Arrays) -> Arrays:
+def spanning(domain: Domain, x: Arrays) -> Arrays:
     """The tangent vectors that the coordinates' axes stand for, along a first axis."""
-    axes = jnp.eye(size_of(x), dtype=space.dtype)
-    return jax.vmap(lambda row: from_row(space, x, row))(axes)
+    axes = jnp.eye(size_of(x), dtype=domain.dtype)
+    return jax.vmap(lambda row: from_row(domain, x, row))(axes)
+
+
+def pooled(domain: Domain, x: Arrays, row: Array) -> Arrays:
+    """From a size for each coordinate, one for each flat entry and one for each curved point."""
+    found = domain.each("from_frame", x, unflatten(x, row))
+    whole = domain.each("from_frame", x, unflatten(x, jnp.ones_like(row)))
+    return over(domain.sizes(x, found), domain.sizes(x, whole))

@@ -1,42 +1,78 @@
 """Small linear least-squares problems, by orthogonalising. The normal equations lose digits."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from rgeo._numerics import lapack
-from rgeo._numerics.guards import largest, safe_reciprocal, safe_rsqrt
+from rgeo._numerics.guards import safe_rsqrt
+from rgeo._numerics.linalg import matmul
+from rgeo._numerics.loops import repeat
 
-# Up to this many columns, a few fused passes over a batch beat a LAPACK call for each member.
-_FEW = 7
+# Up to this many columns, a few passes over a batch beat a LAPACK call for each member.
+_FEW = 12
 
-
-def triangle(columns: Array) -> Array:
-    """The transpose of the R in a QR factorisation. Each row of `columns` is a column."""
-    count, sizes = len(columns), largest(columns, (1,))
-    columns = columns * safe_reciprocal(sizes)
-    if count > _FEW:
-        padded = jnp.pad(columns, ((0, 0), (0, max(0, count - columns.shape[1]))))
-        return lapack.triangle(padded.T).T * sizes
-    rows = []
-    for done in range(count):  # Modified Gram-Schmidt, whose R is as good as Householder's.
-        products = jnp.sum(columns * columns[:1], 1)
-        inverse = safe_rsqrt(products[0])
-        rows.append(jnp.pad(products * inverse, (done, 0)))
-        columns = columns[1:] - (products[1:, None] * inverse * inverse) * columns[:1]
-    return jnp.stack(rows, 1) * sizes
+Solve = Callable[[Array], Array]
 
 
-def solve_transposed(lower: Array, target: Array) -> Array:
-    """Solves R y = target, given the transpose of R."""
-    if len(lower) >= _FEW:
-        return lapack.solve_lower_transposed(lower, target[:, None])[:, 0]
-    found = []
-    for i in reversed(range(len(lower))):
-        found.append(target[i] / lower[i, i])
-        target = target - found[-1] * lower[i]
-    return jnp.stack(found[::-1])
+class Fit(NamedTuple):
+    """`again` solves the same problem for another target. It takes two passes, since one would
+    lose twice as many digits as `y` does.
+
+    `shares` says for each column how much of its pivot's square is the damping.
+    """
+
+    y: Array
+    again: Solve
+    shares: Array
 
 
-def solve_normal(lower: Array, target: Array) -> Array:
-    """Solves RᵀR y = target."""
-    return solve_transposed(lower, solve_transposed(lower.T[::-1, ::-1], target[::-1])[::-1])
+def damped_least_squares(columns: Array, target: Array, damping: Array) -> Fit:
+    """The y that makes ‖A y - target‖² + damping ‖y‖² least. `columns` has A's as its rows."""
+    count, root = len(columns), jnp.sqrt(damping)
+    below = root * jnp.eye(count + 1, count, dtype=columns.dtype)
+    rows = jnp.concatenate([jnp.concatenate([columns, target[None]]), below], 1)
+    if count <= _FEW:
+        # What is left of the target, where it was 0, is the solution times -root.
+        rows = _gram_schmidt(rows)
+        basis, y = rows[:-1], -rows[-1, -count:] / root
+        shares = jnp.sum(basis[:, -count:] ** 2, 1)
+
+        def improve(_: Array, rest: Array) -> Array:
+            return rest - jnp.sum(jnp.sum(basis * rest[None], 1)[:, None] * basis, 0)
+
+        return Fit(y, lambda b: -repeat(2, improve, jnp.pad(b, (0, count)))[-count:] / root, shares)
+
+    lower = lapack.triangle(rows.T).T
+    factor = lower[:count, :count]
+
+    def again(b: Array) -> Array:
+        def improve(_: Array, y: Array) -> Array:
+            pull = matmul(columns, b[:, None] - matmul(columns.T, y)) - damping * y
+            return y + lapack.solve_lower_transposed(factor, lapack.solve_lower(factor, pull))
+
+        return repeat(2, improve, jnp.zeros((count, 1), b.dtype))[:, 0]
+
+    y = lapack.solve_lower_transposed(factor, lower[-1, :count, None])[:, 0]
+    return Fit(y, again, damping / jnp.diagonal(factor) ** 2)
+
+
+def _gram_schmidt(rows: Array) -> Array:
+    """Makes all rows but the last orthonormal, and that orthogonal to them.
+
+    It is the modified method, which solves least squares as well as Householder's (Björck, 1967).
+    """
+    places = jnp.arange(len(rows), dtype=jnp.int32)
+
+    def eliminate(i: Array, rows: Array) -> Array:
+        pivot = lax.dynamic_index_in_dim(rows, i, allow_negative_indices=False)
+        products = jnp.sum(rows * pivot, 1)
+        inverse = safe_rsqrt(lax.dynamic_index_in_dim(products, i, allow_negative_indices=False))
+        shares = jnp.where(places > i, products * inverse * inverse, 0)
+        return jnp.where(
+            (places == i)[:, None], pivot * inverse[None], rows - shares[:, None] * pivot
+        )
+
+    return repeat(len(rows) - 1, eliminate, rows)

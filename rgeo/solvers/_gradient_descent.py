@@ -1,19 +1,23 @@
 """Steepest descent, plain and accelerated."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._leaves.space import Arrays, Space, add, scale, select
+from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.loops import when
-from rgeo.solvers._line_search import search, take
+from rgeo.solvers._domain import Domain, over, times
+from rgeo.solvers._line_search import Line, Step, search, take
 from rgeo.solvers._method import Descent, Method, Move
 from rgeo.solvers._objective import Objective, Point
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class GradientDescent(Descent):
     """Steps against the gradient. The line search first tries Barzilai and Borwein's length.
@@ -30,7 +34,8 @@ class GradientDescent(Descent):
     """
 
     def _direction(self, objective: Objective, start: Point, past: None) -> Arrays:
-        return scale(-1, objective.precondition(start.x, start.grad))
+        given = objective.inverse_hessian(start)
+        return scale(-1, given(start.grad) if given else start.grad)
 
 
 class _Momentum(NamedTuple):
@@ -39,6 +44,7 @@ class _Momentum(NamedTuple):
     rate: Array
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Nesterov(Method):
     """Coasts for (k - 1) / (k + 2) of the last move, and takes a gradient step from there.
@@ -61,40 +67,52 @@ class Nesterov(Method):
 
     restart: bool = True
 
-    def _init(self, space: Space, step_size: ArrayLike | None) -> _Momentum:
-        return _Momentum(jnp.ones((), jnp.int32), scale(0, space.start), jnp.zeros((), space.dtype))
+    _descends: ClassVar[bool] = False
+
+    def _checked(self, space: Space, given: set[str]) -> Method:
+        if "preconditioner" in given:
+            raise ValueError("'nesterov' takes no preconditioner. Use 'cg' or 'lbfgs'.")
+        return self
+
+    def _init(self, domain: Domain, step_size: ArrayLike | None) -> _Momentum:
+        still = list(map(jnp.zeros_like, domain.start))
+        return _Momentum(jnp.ones((), jnp.int32), still, jnp.zeros((), domain.dtype))
+
+    def _resume(self, memory: _Momentum, step: Step) -> _Momentum:
+        return _Momentum(jnp.ones_like(memory.k), memory.last_move, jnp.zeros_like(memory.rate))
 
     def _move(
         self, objective: Objective, start: Point, memory: _Momentum, step_size: ArrayLike | None
     ) -> Move:
-        if objective.preconditioner(start.x):
-            raise ValueError("'nesterov' takes no preconditioner. Use 'cg' or 'lbfgs'.")
-        space, k = objective.space, memory.k
-        coast = scale((k - 1).astype(space.dtype) / (k + 2).astype(space.dtype), memory.last_move)
-        ahead = when(k > 1, lambda p: objective.evaluate(space.retract(p.x, coast)), start)
-        coast = space.transport_along(start.x, coast, ahead.x, coast)
+        domain, k, units = objective.domain, memory.k, objective.units
+        share = (k - 1).astype(domain.dtype) / (k + 2).astype(domain.dtype)
+        coast = scale(share, memory.last_move)
+        ahead = when(k > 1, lambda at: objective.evaluate(objective.retract(at, coast)), start)
+        coast = objective.restrict(ahead, domain.transport_along(start.x, coast, ahead.x, coast))
         # Coasting into a region without values is undone.
         ahead, coast = select(ahead.finite, (ahead, coast), (start, scale(0, coast)))
 
-        unit, fall, evals = ahead.downhill, ahead.grad_norm, jnp.ones((), jnp.int32)
+        down, fall = domain.normalized(ahead.x, scale(-1, times(units, ahead.grad)))
+        unit, evals = times(units, down), jnp.ones((), jnp.int32)
         if step_size is None:
             # Acceleration needs half the promised gain, and a rate that changes slowly.
-            guess = jnp.where(memory.rate > 0, 1.1 * memory.rate * fall, 1)
-            flatness = jnp.where(k > 1, jnp.inf, 0.9)
-            step, evals = search(
-                objective, ahead, unit, fall, guess, decrease=0.5, flatness=flatness
-            )
+            first = fall if objective.inverse_hessian(ahead) else 1
+            line = Line(unit, fall, jnp.where(memory.rate > 0, 1.1 * memory.rate * fall, first))
+            flatness = jnp.where(k > 1, jnp.inf, 0.9).astype(domain.dtype)
+            step, evals = search(objective, ahead, line, decrease=0.5, flatness=flatness)
         else:
-            step = take(objective, ahead, unit, fall, (step_size * fall).astype(space.dtype))
+            step = take(objective, ahead, unit, fall, (fall * step_size).astype(domain.dtype))
 
-        move = add(coast, step.length, unit)
-        if lost := space.held_back(ahead.x, scale(step.length, unit), step.end.x):
+        u = scale(step.length, unit)
+        move = add(coast, 1, u)
+        if lost := domain.held_back(ahead.x, u, step.end.x, objective.limits(ahead)):
             move = add(move, -1, lost)
         failed = (step.length == 0) & (step_size is None)
-        opposed = self.restart & (space.inner(ahead.x, unit, move) < 0)
+        opposed = self.restart & (domain.inner(ahead.x, down, over(move, units)) < 0)
         kept = _Momentum(
             jnp.where(failed | opposed, 1, k + 1),
-            space.transport_along(ahead.x, scale(step.length, unit), step.end.x, move),
-            jnp.where(fall > 0, step.length / fall, 0),
+            domain.transport_along(ahead.x, u, step.end.x, move),
+            step.length * safe_reciprocal(fall),
         )
-        return Move(step.end, kept, failed & (k == 1), evals + (k > 1).astype(jnp.int32))
+        evals += (k > 1).astype(jnp.int32)
+        return Move(step.end, kept, step.length, evals, stuck=failed & (k == 1))

@@ -6,143 +6,142 @@ iteration is kept, and the start has no part in it.
 """
 
 import dataclasses
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
-from rgeo._leaves.space import Arrays, Space, add, flat_inner, scale
-from rgeo._numerics.arguments import is_traced
-from rgeo.manifolds.base import Manifold
-from rgeo.solvers._coordinates import size_of
-from rgeo.solvers._linear import calibrated, conjugate_gradients, normalized
+from rgeo._leaves.space import Arrays, add, flat_inner, scale
+from rgeo._numerics.krylov import conjugate_gradients
+from rgeo._numerics.precision import full_precision
+from rgeo.solvers._domain import times
 from rgeo.solvers._objective import Objective, Point
+from rgeo.solvers._problem import Problem, is_reference
 from rgeo.solvers._result import Result
-from rgeo.solvers._units import balance, scaled, times
+from rgeo.solvers._units import calibrated, equilibrate
 
 _MOST_PRODUCTS = 100_000
 
 
-def opened(f: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list[Array]]:
-    """`f` as a function of the traced values that it closes over too, and those values."""
-    program, shapes = jax.make_jaxpr(f, return_shape=True)(*example)
-    code, structure = program.jaxpr, jax.tree.structure(shapes)
-    # A program that kept its constants would hold the tracers among them past their trace.
-    code = code.replace(constvars=[], invars=[*code.constvars, *code.invars])
-    known = [None if is_traced(value) else value for value in program.consts]
-
-    def call(traced: list[Array], *args: Any) -> Any:
-        rest = iter(traced)
-        constants = [next(rest) if value is None else value for value in known]
-        found = jax.core.eval_jaxpr(code, [], *constants, *jax.tree.leaves(args))
-        return jax.tree.unflatten(structure, found)
-
-    return call, [value for value in program.consts if is_traced(value)]
-
-
-def solve(loop: Any, start: Callable[[], Any]) -> Result:
-    """Runs a `Loop` or a `ConstrainedLoop`. The result gets the derivatives of a minimum."""
-    run, inputs = opened(jax.jit(lambda: loop.result(loop.finish(start()))))
-    result = run(lax.stop_gradient(inputs))
-    if inputs and loop.without_derivative:
-        result = _refusing_derivatives(loop.without_derivative, result, inputs)
-    elif inputs:
-        result = _with_derivatives(loop.objective, result)
-    return dataclasses.replace(result, x=loop.objective.space.stored(result.x))
-
-
-def _refusing_derivatives(cause: str, result: Result, inputs: list[Array]) -> Result:
-    @jax.custom_jvp
-    def found(result: Result, inputs: list[Array]) -> Result:
-        return result
-
-    @found.defjvp
-    def _(primals: Any, tangents: Any) -> Any:
-        raise NotImplementedError(
-            f"A solution with {cause} has no derivative in rgeo. To treat it as a constant, put "
-            "jax.lax.stop_gradient round what the solve depends on."
-        )
-
-    return found(result, inputs)
-
-
-def _with_derivatives(objective: Objective, result: Result) -> Result:
-    differentiate, data = opened(objective.differentiate, result.x)
-    precondition, extra = None, list[Array]()
-    if objective.preconditioner(result.x):
-        precondition, extra = opened(lambda x, u: objective.preconditioner(x)(u), *[result.x] * 2)  # type: ignore[misc]
-
-    def rebuild(x: Arrays, data: list[Array], manifolds: list[Manifold], extra: Any) -> Objective:
-        return Objective(
-            Space(x, {str(i): manifold for i, manifold in enumerate(manifolds)}),
-            lambda x: differentiate(data, x)[0],
-            lambda x: [jnp.conj(part) for part in differentiate(data, x)[1]],
-            True,
-            precondition and (lambda x, u: precondition(extra, x, u)),
-        )
-
-    @jax.custom_jvp
-    def minimum(found: Any, data: list[Array], manifolds: list[Manifold], extra: Any) -> Any:
-        return found
-
-    @minimum.defjvp
-    def _(primals: Any, tangents: Any) -> tuple[Any, Any]:
-        found, (_, data, manifolds, extra) = minimum(*primals), primals
-        x = found[0]
-        here = rebuild(x, data, manifolds, lax.stop_gradient(extra))
-
-        def held(data: list[Array], manifolds: list[Manifold]) -> tuple[Arrays, Array, Arrays]:
-            """With `x` held still, but for following its manifolds as those change."""
-            pairs = zip(manifolds, x, strict=True)
-            y = [m.project(part) if jax.tree.leaves(m) else part for m, part in pairs]
-            (value, _), egrad = differentiate(data, y)
-            grad = [m.gradient(*own) for m, *own in zip(manifolds, y, egrad, strict=True)]
-            return y, value, here.space.each("project_tangent", x, grad)
-
-        shift, value_change, push = jax.jvp(held, (data, manifolds), tangents[1:3])[1]
-        move = add(shift, -1, _inverse_hessian(here, here.evaluate(x), push))
-        aux = jax.jvp(lambda *args: differentiate(*args)[0][1], (data, x), (tangents[1], move))[1]
-        return found, (move, value_change, aux)
-
-    manifolds = [leaf.manifold for leaf in objective.space.leaves.values()]
-    x, value, aux = minimum((result.x, result.value, result.aux), data, manifolds, extra)
+def with_derivatives(problem: Problem, result: Result) -> Result:
+    """The result, whose `x` is still blocks, as a function of the problem."""
+    found, leaves = (result.x, result.value, result.aux), jax.tree.leaves(problem)
+    arrays = [leaf for leaf in leaves if not is_reference(leaf)]
+    if len(arrays) < len(leaves):
+        found = _refusing("a function that reads a jax.new_ref", found, arrays)
+    elif problem.functions.constraints:
+        found = _refusing("equality= or inequality=", found, arrays)
+    elif not problem.method._smooth:
+        found = _refusing(f"method={type(problem.method).__name__}", found, arrays)
+    else:
+        found = _minimum(found, result.success, problem)
+    x, value, aux = found
     return dataclasses.replace(result, x=x, value=value, aux=aux)
+
+
+@jax.custom_jvp
+def _minimum(found: Any, success: Array, problem: Problem) -> Any:
+    return found
+
+
+@functools.partial(_minimum.defjvp, symbolic_zeros=True)
+@full_precision
+def _(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    found, (_, success, problem) = _minimum(*primals), primals
+    x, objective = found[0], problem.objective()
+    at = objective.evaluate(x)
+
+    # The derivative in a constant may be NaN, as that of x ** 2.5 in its exponent is.
+    (leaves, structure), changes = jax.tree.flatten(problem), jax.tree.leaves(tangents[2])
+    change = {i: t for i, t in enumerate(changes) if not isinstance(t, SymbolicZero)}
+    data = {i: leaves[i] for i in change}
+
+    def objective_of(data: dict[int, Array]) -> Objective:
+        return jax.tree.unflatten(
+            structure, [data.get(*own) for own in enumerate(leaves)]
+        ).objective()
+
+    def held(data: dict[int, Array]) -> tuple[Arrays, Array, Arrays]:
+        """With `x` held still, but for following its manifolds and bounds as those change."""
+        moving, y = objective_of(data), list(x)
+        for i, manifold in enumerate(moving.domain.manifolds):
+            if ends := moving.domain.bounds[i]:
+                bound = jnp.where(at.egrad[i] > 0, *ends)
+                y[i] = jnp.where(objective.held(at)[i], bound, x[i])
+            elif jax.tree.leaves(manifold):
+                y[i] = manifold.project(x[i])
+        (value, _), egrad = moving.differentiate(y)
+        return y, value, objective.tangent(at, moving.domain.each("gradient", y, egrad))
+
+    def aux_of(data: dict[int, Array], x: Arrays) -> Any:
+        return objective_of(data).fun(x)[1]
+
+    def spoiled(tangent: Array) -> Array:
+        if tangent.dtype == jax.dtypes.float0:
+            return tangent
+        return tangent * jnp.where(success, 1, jnp.nan).astype(tangent.dtype)
+
+    shift, value_change, push = jax.jvp(held, (data,), (change,))[1]
+    move = add(shift, -1, _inverse_hessian(objective, at, push))
+    aux = jax.jvp(aux_of, (data, x), (change, move))[1]
+    return found, jax.tree.map(spoiled, (move, value_change, aux))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _refusing(cause: str, found: Any, data: list[Array]) -> Any:
+    return found
+
+
+@_refusing.defjvp
+def _(cause: str, primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(
+        f"A solution with {cause} has no derivative in rgeo. To treat it as a constant, put "
+        "jax.lax.stop_gradient round what the solve depends on."
+    )
 
 
 def _inverse_hessian(objective: Objective, at: Point, b: Arrays) -> Arrays:
     """The Hessian's inverse on `b`, with derivatives. NaN where there is none."""
-    space, x, hessian = objective.space, at.x, objective.hessian(at)
+    domain, x, change = objective.domain, at.x, objective.gradient_change(at)
+    ones = [jnp.ones_like(part.real) for part in x]
 
     def parts(u: Arrays) -> tuple[Arrays, Arrays]:
-        along = space.each("project_tangent", x, u)
+        along = objective.tangent(at, u)
         return along, add(u, -1, along)
 
     # Off the tangent space the operator is the identity, so that it has an inverse.
     def operator(u: Arrays) -> Arrays:
         along, across = parts(u)
-        return add(across, 1, parts(hessian(along))[0])
+        return add(across, 1, parts(objective.scaled_hessian(at, change, ones, along))[0])
 
     def inverse(_: Any, b: Arrays) -> Arrays:
-        (along, across), units = parts(b), balance(objective, at)[0]
-        model = scaled(objective, at, units)
-        unit, size = normalized(space, x, times(units, along))
-        given = model.precondition and calibrated(space, x, model.precondition, unit)[0]
-        most, rounding = min(20 * size_of(x) + 20, _MOST_PRODUCTS), 4 * space.epsilon
+        (along, across), rounding = parts(b), 4 * domain.epsilon
+        units = equilibrate(objective, at, change, ones, scale(0, ones)).lengths
+        model, inner = objective.model(at, change, units), functools.partial(domain.inner, x)
+        unit, size = domain.normalized(x, times(units, along))
         found = conjugate_gradients(
-            space, x, model.hessian, unit, rounding, most, given, flat=rounding / 2
+            model.hessian,
+            unit,
+            inner,
+            rounding,
+            min(20 * domain.size + 20, _MOST_PRODUCTS),
+            precondition=calibrated(domain, x, model.precondition, unit),
+            project=functools.partial(objective.tangent, at),
+            flat=rounding / 2,
         )
-        size = jnp.where(found.rest <= space.epsilon**0.5, size, jnp.nan)
+        size = jnp.where(inner(found.residual, found.residual) <= domain.epsilon, size, jnp.nan)
         return add(across, 1, times(units, scale(size, found.u)))
 
     def transposed_inverse(_: Any, covector: Arrays) -> Arrays:
         egrad = [jnp.conj(part) for part in covector]
-        u = inverse(None, space.each("gradient", x, egrad))
+        u = inverse(None, domain.each("gradient", x, egrad))
 
         def form(v: Arrays) -> Array:
             along, across = parts(v)
-            return space.inner(x, u, along) + flat_inner(egrad, across)
+            return domain.inner(x, u, along) + flat_inner(egrad, across)
 
         return jax.grad(form)(scale(0, u))
 

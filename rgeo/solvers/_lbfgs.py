@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rgeo._leaves.space import Arrays, Space, add, scale, select
+from rgeo._leaves.space import Arrays, add, scale, select
 from rgeo._numerics.arguments import require_count
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.loops import scan
+from rgeo.solvers._domain import Domain, Operator, times
 from rgeo.solvers._line_search import Step
-from rgeo.solvers._linear import Operator
 from rgeo.solvers._method import Descent
 from rgeo.solvers._objective import Objective, Point
 
@@ -38,6 +38,7 @@ class CurvaturePairs(NamedTuple):
     cosine: Array
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class LBFGS(Descent):
     """Steps by an inverse Hessian that is built from recent steps, which follow the point.
@@ -66,33 +67,33 @@ class LBFGS(Descent):
     def __post_init__(self) -> None:
         require_count(1, memory_size=self.memory_size)
 
-    def _no_past(self, space: Space) -> CurvaturePairs:
-        zero = jnp.zeros((), space.dtype)
-        pair = CurvaturePairs(scale(0, space.start), scale(0, space.start), zero, zero)
+    def _no_past(self, domain: Domain) -> CurvaturePairs:
+        zero, still = jnp.zeros((), domain.dtype), list(map(jnp.zeros_like, domain.start))
+        pair = CurvaturePairs(still, still, zero, zero)
         return jax.tree.map(lambda part: lax.broadcast(part, (self.memory_size,)), pair)
 
     def _direction(self, objective: Objective, start: Point, past: CurvaturePairs) -> Arrays:
         """The two-loop recursion. The stored cosines keep it definite under any transport."""
-        space, given = objective.space, objective.preconditioner(start.x)
+        domain, given = objective.domain, objective.inverse_hessian(start)
 
         def newest_first(q: Arrays, pair: CurvaturePairs) -> tuple[Arrays, Array]:
-            weight = space.inner(start.x, pair.s, q) * safe_reciprocal(pair.cosine)
+            weight = domain.inner(start.x, pair.s, q) * safe_reciprocal(pair.cosine)
             return add(q, -weight, pair.y), weight
 
         def oldest_first(r: Arrays, entry: tuple[CurvaturePairs, Array]) -> tuple[Arrays, None]:
             pair, weight = entry
-            found = space.inner(start.x, pair.y, r) * safe_reciprocal(pair.cosine)
+            found = domain.inner(start.x, pair.y, r) * safe_reciprocal(pair.cosine)
             return add(r, pair.ratio * weight - found, pair.s), None
 
         q, weights = scan(newest_first, scale(-1, start.grad), past)
-        rate, first = past.ratio[0] * past.cosine[0], safe_reciprocal(start.grad_norm)
+        rate, first = past.ratio[0] * past.cosine[0], jnp.ones((), domain.dtype)
         if given:
             y = [part[0] for part in past.y]
-            q, first = given(q), jnp.ones_like(rate)
-            rate *= safe_reciprocal(space.inner(start.x, y, given(y)))
+            q, rate = given(q), rate * safe_reciprocal(domain.inner(start.x, y, given(y)))
+        else:
+            first = safe_reciprocal(objective.grad_norm(start))
         r = scale(jnp.where(rate > 0, rate, first), q)
-        r = scan(oldest_first, r, (past, weights), reverse=True)[0]
-        return space.each("project_tangent", start.x, r)
+        return objective.tangent(start, scan(oldest_first, r, (past, weights), reverse=True)[0])
 
     def _remember(
         self,
@@ -100,16 +101,18 @@ class LBFGS(Descent):
         start: Point,
         size: Array,
         step: Step,
-        follow: Operator,
+        carry: Operator,
         past: CurvaturePairs,
     ) -> CurvaturePairs:
-        space, x = objective.space, step.end.x
-        change = add(step.end.grad, -1, follow(start.grad))
-        change_size = space.norm(x, change)
-        y = scale(1 / change_size, change)
-        pair = CurvaturePairs(
-            step.heading, y, step.length / change_size, space.inner(x, step.heading, y)
-        )
-        past = past._replace(s=jax.vmap(follow)(past.s), y=jax.vmap(follow)(past.y))
+        domain, x = objective.domain, step.end.x
+        change = add(step.end.grad, -1, carry(start.grad))
+        change_size = domain.norm(x, times(objective.units, change))
+        y = scale(safe_reciprocal(change_size), change)
+        ratio = step.length * safe_reciprocal(change_size)
+        pair = CurvaturePairs(step.heading, y, ratio, domain.inner(x, step.heading, y))
+        cosines = jnp.where(step.length > 0, past.cosine, 0)
+        past = CurvaturePairs(jax.vmap(carry)(past.s), jax.vmap(carry)(past.y), past.ratio, cosines)
         longer = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old[:-1]]), pair, past)
-        return select((pair.cosine > space.epsilon) & jnp.isfinite(pair.ratio), longer, past)
+        return select(
+            (pair.cosine > domain.epsilon) & (ratio > 0) & (ratio < jnp.inf), longer, past
+        )

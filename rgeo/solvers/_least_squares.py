@@ -1,31 +1,38 @@
 """Fitting: minimising a sum of squares."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax.typing import ArrayLike
 
-from rgeo._leaves.membership import check, is_member
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space
 from rgeo._numerics.sharding import is_split
-from rgeo.solvers._coordinates import size_of
-from rgeo.solvers._implicit import solve
-from rgeo.solvers._levenberg_marquardt import Factorized, MatrixFree
-from rgeo.solvers._loop import Loop
-from rgeo.solvers._objective import Preconditioner, with_args
-from rgeo.solvers._residuals import Residuals
+from rgeo.solvers import _functions
+from rgeo.solvers._coordinates import require_whole
+from rgeo.solvers._domain import size_of
+from rgeo.solvers._driver import solve
+from rgeo.solvers._functions import Preconditioner
+from rgeo.solvers._jacobians import Dense, MatrixFree
+from rgeo.solvers._levenberg_marquardt import LevenbergMarquardt
+from rgeo.solvers._problem import Functions, checked_space, pose
+from rgeo.solvers._residuals import Loss
 from rgeo.solvers._result import Result
 
 # A Jacobian is factorised if it has few columns, or if it has neither many columns nor entries.
-_FEW_COLUMNS, _MANY_COLUMNS, _MANY_ENTRIES = 16, 512, 2**24
+# At `_MANY_COLUMNS`, a factorisation takes about as long as conjugate gradients do.
+_FEW_COLUMNS, _MANY_COLUMNS, _MANY_ENTRIES = 16, 128, 2**24
+# No more are stored on request.
+_MOST_ENTRIES = 2**29
 
 
 def least_squares(
     residuals: Callable[..., PyTree],
     x0: PyTree,
-    manifolds: Manifolds,
+    manifolds: Manifolds | None = None,
     *,
     args: tuple[Any, ...] = (),
     loss: str = "linear",
@@ -37,18 +44,21 @@ def least_squares(
     progress: int = 0,
     preconditioner: Preconditioner | None = None,
     matrix_free: bool | None = None,
+    bounds: Any = None,
 ) -> Result:
     """Minimises half the sum of squared residuals over a pytree's manifolds.
 
-    It is the Levenberg-Marquardt method, and finds each parameter's scale by itself. Each call
-    compiles. For many fits, call it inside `jax.jit` or `jax.vmap`. The result's `x`, `value` and
-    `aux` have derivatives in `args` and in closed-over values, as `minimize`'s do.
+    It is the Levenberg-Marquardt method, and finds each parameter's scale by itself. The first
+    call compiles, and later ones with the same function, on other data too, do not. It runs under
+    `jax.jit` and `jax.vmap`. The result's `x`, `value`, `residuals` and `aux` have derivatives in
+    `args` and in closed-over values, as `minimize`'s do.
 
     Args:
         residuals: Gives any pytree of real or complex arrays from `(x, *args)`. It must have a
             forward derivative.
         x0: The start: any pytree, on its manifolds.
-        manifolds: One manifold, or a dict from path patterns to manifolds. `{}` means none.
+        manifolds: One manifold, or a dict from path patterns to manifolds. By default all
+            leaves are flat.
         args: Further arguments for `residuals`.
         loss: What each square z is replaced by, to lessen the pull of outliers: "linear" (z),
             "soft_l1" (2√(1 + z) - 2), "huber" (z up to 1, then 2√z - 1), "cauchy" (log(1 + z)) or
@@ -64,20 +74,24 @@ def least_squares(
             on it, where J is the Jacobian. It must be linear, symmetric and positive in `u`.
         matrix_free: Whether to take only products with the Jacobian, and never to store it. By
             default that is so with a preconditioner, with leaves split over explicit mesh axes,
-            with over 512 parameters, or with over 16 and a Jacobian of over 2²⁴ entries.
+            with over 128 parameters, or with over 16 and a Jacobian of over 2²⁴ entries.
+        bounds: `(low, high)` for the flat leaves. Each is a number or a tree like `x0`, with
+            infinity where there is no bound. The function is never evaluated beyond them, and the
+            start is moved into them.
 
     Returns:
         A `rgeo.solvers.Result`, whose `value` is half the sum of the losses, as SciPy's `cost` is.
         Failure is its `status`, not an exception.
 
     Raises:
-        ValueError: If `x0` is off its manifolds, or a setting or a residual is of the wrong kind.
+        ValueError: If `x0` is off its manifolds, or a setting or a residual is of the wrong kind,
+            or `matrix_free=False` would store over 2²⁹ numbers.
 
     Examples:
         >>> t = jnp.linspace(0, 5000, 20)
         >>> y = 500 * jnp.exp(-2e-4 * t)
         >>> start = {"size": 400.0, "rate": 1e-4}
-        >>> fit = rgeo.least_squares(lambda p: p["size"] * jnp.exp(-p["rate"] * t) - y, start, {})
+        >>> fit = rgeo.least_squares(lambda p: p["size"] * jnp.exp(-p["rate"] * t) - y, start)
         >>> bool(fit.success), round(float(fit.x["size"]), 1)
         (True, 500.0)
 
@@ -86,20 +100,31 @@ def least_squares(
         and Takeda, "Riemannian Levenberg-Marquardt Method with Global and Local Convergence
         Properties" (2022).
     """
-    fun = with_args(residuals, args)
-    check(x0, manifolds)
-    space = Space(x0, manifolds)
-    objective = Residuals(space, fun, loss, f_scale, has_aux, preconditioner)
+    _functions.require_tuple(args)
+    space, robust = checked_space(x0, manifolds), Loss.checked(loss, f_scale)
+    fun = _functions.residuals(space, residuals, args, has_aux)
+    functions = Functions(fun, preconditioner=_functions.on_leaves(space, preconditioner))
+    method = LevenbergMarquardt(MatrixFree)
+    problem = pose(space, functions, method, bounds, max_steps, gtol, None, history, progress)
+    if _is_dense(space, problem.functions, matrix_free):
+        method = LevenbergMarquardt(Dense)
+    result = solve(space, dataclasses.replace(problem, method=method, loss=robust))
+    return dataclasses.replace(result, residuals=result.aux[0], aux=result.aux[1])
+
+
+def _is_dense(space: Space, functions: Functions, matrix_free: bool | None) -> bool:
+    columns, is_few = size_of(space.start), size_of(space.start) <= _FEW_COLUMNS
+    found = [] if is_few else jax.eval_shape(lambda x: functions.fun(x)[0], space.start)
+    rows = size_of(jax.tree.leaves(found))
     if matrix_free is None:
-        columns = size_of(space.start)
-        matrix_free = (
-            preconditioner is not None
-            or is_split(*space.start)
-            or (
-                columns > _FEW_COLUMNS
-                and (columns > _MANY_COLUMNS or columns * objective.count() > _MANY_ENTRIES)
+        fits = is_few or (columns <= _MANY_COLUMNS and columns * rows <= _MANY_ENTRIES)
+        return fits and not (functions.preconditioner or is_split(*space.start))
+    if not matrix_free:
+        require_whole(space, "matrix_free=False")
+        if columns * (rows + columns) > _MOST_ENTRIES:
+            raise ValueError(
+                f"matrix_free=False would store {columns * (rows + columns):,} numbers for "
+                f"{columns:,} parameters and {rows:,} residuals, and the limit is "
+                f"{_MOST_ENTRIES:,}. Use matrix_free=True."
             )
-        )
-    method = MatrixFree() if matrix_free else Factorized()
-    loop = Loop(objective, method, max_steps, gtol, None, history, progress)
-    return solve(loop, lambda: loop.init(space.start, is_member(x0, manifolds)))
+    return not matrix_free

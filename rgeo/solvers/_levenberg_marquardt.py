@@ -1,36 +1,26 @@
 """Gauss-Newton steps, held short in units that the Jacobian's columns give.
 
-Moré, "The Levenberg-Marquardt Algorithm: Implementation and Theory" (1978).
+Moré, "The Levenberg-Marquardt Algorithm: Implementation and Theory" (1978). The damping follows
+Nielsen's rule (1999), and a step bends with its valley as in Transtrum and Sethna, "Improvements
+to the Levenberg-Marquardt Algorithm for Nonlinear Least-Squares Minimization" (2012).
 """
 
 import dataclasses
-import functools
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.space import Arrays, Space, scale, select
-from rgeo._numerics.guards import length, safe_reciprocal
-from rgeo._numerics.loops import repeat
-from rgeo.solvers._coordinates import (
-    flatten,
-    from_row,
-    per_coordinate,
-    require_whole,
-    spanning,
-    to_rows,
-)
-from rgeo.solvers._dense import solve_normal, solve_transposed, triangle
+from rgeo._leaves.space import Arrays, add, scale, select
+from rgeo._numerics.guards import safe_reciprocal
+from rgeo.solvers._domain import Domain, over, within
+from rgeo.solvers._jacobians import Jacobian
+from rgeo.solvers._line_search import Step
 from rgeo.solvers._method import Method, Move
-from rgeo.solvers._objective import Point
-from rgeo.solvers._residuals import Residuals
-from rgeo.solvers._result import Status
-from rgeo.solvers._trust_region import TrustRegion
-from rgeo.solvers._units import PROBES, reach, scatter, sizes, times
-from rgeo.solvers._verdict import Finding
+from rgeo.solvers._objective import Objective, Point
+from rgeo.solvers._residuals import Linearized
 
 _FIRST_DAMPING = 0.01
 # A parameter is scaled as if a change of its own size moved the residuals by this share or more.
@@ -39,127 +29,116 @@ _LEAST_EFFECT = 0.1
 
 
 class _Damping(NamedTuple):
-    """`growth` is the factor for `damping` after a failed step; `left`, the last `reducible`.
+    """`growth` is the factor for `damping` after a failed step.
 
-    `blind` says that the Jacobian has all but lost rank, and the value all but its first digits.
+    `norms` are the columns' recent norms, and `foretold` is the gain that the last step promised.
     """
 
     damping: Array
     growth: Array
-    scales: Array
-    left: Array
-    blind: Array
+    norms: Arrays
+    foretold: Array
+    is_settled: Array
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class Factorized(Method):
-    """Factorises the whole Jacobian. The damping follows Nielsen's rule (1999)."""
+class LevenbergMarquardt(Method):
+    """For an objective of `Residuals`. `jacobian` does the linear algebra."""
 
-    def _init(self, space: Space, step_size: ArrayLike | None) -> _Damping:
-        require_whole(space, "matrix_free=False")
-        one = jnp.ones((), space.dtype)
-        scales = 0 * flatten(space.start)
-        return _Damping(_FIRST_DAMPING * one, 2 * one, scales, jnp.inf * one, jnp.array(False))
+    jacobian: type[Jacobian]
 
-    def _resume(self, space: Space, memory: _Damping, step_size: ArrayLike | None) -> _Damping:
-        return self._init(space, step_size)._replace(blind=memory.blind)
+    # It finds units of its own.
+    _first_test: ClassVar[int] = 100
+
+    def _init(self, domain: Domain, step_size: ArrayLike | None) -> _Damping:
+        one, norms = jnp.ones((), domain.dtype), [jnp.zeros_like(x.real) for x in domain.start]
+        return _Damping(_FIRST_DAMPING * one, 2 * one, norms, jnp.inf * one, jnp.array(False))
+
+    def _resume(self, memory: _Damping, step: Step) -> _Damping:
+        damping = jnp.minimum(memory.damping, _FIRST_DAMPING)
+        return memory._replace(damping=damping, growth=0 * damping + 2, foretold=damping + jnp.inf)
+
+    def _sees_flat(self, memory: _Damping) -> Array:
+        return memory.is_settled
 
     def _move(self, objective: Any, start: Point, memory: _Damping, step_size: Any) -> Move:
-        space, x, epsilon = objective.space, start.x, objective.space.epsilon
-        (residuals, change, residuals_at), axes = objective.linearized(x), spanning(space, x)
-        jacobian = jax.vmap(change)(axes)
-        lower = triangle(jnp.concatenate([jacobian, -residuals[None]]))
-        factor, target, size = lower[:-1, :-1], lower[-1, :-1], length(lower[-1], (0,))[0]
+        domain, x, epsilon = objective.domain, start.x, objective.domain.epsilon
+        linear = objective.linearized(x)
+        jacobian, own = self.jacobian(objective, start, linear), domain.sizes(x, x)
+        pull = jnp.sqrt(jnp.sum(linear.pull**2))
+        norms = list(map(jnp.maximum, jacobian.norms, scale(0.5, memory.norms)))
+        least = scale(_LEAST_EFFECT * pull, list(map(safe_reciprocal, _sizes(domain, own))))
+        units = [1 / jnp.where(a > 0, a, 1) for a in map(jnp.maximum, norms, least)]
+        # How far rounding the point moves the residuals.
+        rounding = epsilon * domain.largest(list(map(jnp.multiply, jacobian.norms, own)))
+        # Under less damping, redundant parameters would follow the rounding of their columns.
+        floor = max(epsilon**0.8, 2**-32) * pull * safe_reciprocal(domain.largest(over(own, units)))
+        floor = jnp.clip(floor, epsilon**2, epsilon**0.5)
+        damping = jnp.maximum(memory.damping, floor)
 
-        vector = functools.partial(from_row, space, x)
-        magnitudes = jax.vmap(lambda row: per_coordinate(x, sizes(space, x, vector(row))), 1, 1)
-        columns, far = length(magnitudes(factor), (1,))[:, 0], per_coordinate(x, reach(space, x))
-        least = _LEAST_EFFECT * size / jnp.maximum(far, 1)
-        scales = jnp.maximum(jnp.maximum(columns, least), memory.scales / 2)
-        eye = jnp.eye(len(scales), dtype=space.dtype)
-        if space.is_curved:
-            # Coordinates that leave the tangent space are held at 0 by equations of their own.
-            across = eye - to_rows(space, x, axes)
-            factor, target = _with_equations(factor, target, across * columns[:, None])
+        def square(u: Arrays) -> Array:
+            return domain.inner(x, over(u, units), over(u, units))
 
-        units, root = safe_reciprocal(scales), jnp.sqrt(memory.damping)
-        damped, goal = _with_equations(factor * units[:, None], target, root * eye)
-        y = solve_transposed(damped, goal)
-        foretold = (jnp.sum(goal**2) + jnp.sum((root * y) ** 2)) / 2
-        # A second solve takes out what the straight step missed, and so follows a bending valley.
-        missed = residuals_at(space.retract(x, vector(units * y))) - residuals
-        missed -= jnp.sum((units * y)[:, None] * jacobian, 0)
-        bend = solve_normal(damped, jnp.sum(units[:, None] * jacobian * missed[None], 1))
-        y = jnp.where(jnp.sum(bend**2) < jnp.sum(y**2) / 4, y - bend, y)
-        end = objective.evaluate(space.retract(x, vector(units * y)))
+        damped = jacobian.solve(units, damping)
+        u = _within_bounds(objective, start, jacobian, damped.u)
+        change, fall = jacobian.apply(u), -domain.inner(x, start.grad, u)
+        explained = jnp.sum(change**2)
+        foretold, step = fall - explained / 2, u
+        if damped.again:
+            # A second solve takes out what the straight step missed.
+            bend = damped.again(_missed(objective, start, linear, u, change))
+            step = select(square(bend) < square(u) / 4, add(u, 1, bend), u)
+        heading = add(scale(2, step), -1, u)
+        end = objective.evaluate(objective.retract(start, step))
 
-        # The part of the residuals that a step could remove, beside the rounding of both.
-        reducible, rounding = length(target, (0,))[0], epsilon * length(columns * far, (0,))[0]
-        margins = jnp.abs(jnp.diagonal(factor)) - 16 * epsilon * columns
-        solved = jnp.all(margins > 0) & (reducible <= rounding + epsilon ** (2 / 3) * size)
-
-        # A gain too small for the values to show is taken on trust while the slope still falls.
-        gain, blur = start.value - end.value, rounding * size + 16 * epsilon * start.value
-        nearer = reducible < memory.left
-        trusted = (foretold <= blur) & (jnp.abs(gain) <= blur)
-        held_back = foretold < reducible**2 / 8
-        quality = jnp.where(trusted, jnp.where(held_back | nearer, 1, 0.1), gain / foretold)
-        taken = end.finite & (quality > 1e-4)
-        eased = jnp.maximum(0.1, 1 - (2 * quality - 1) ** 3)
-        # Undamped, redundant parameters would follow the rounding of their columns out of range.
-        redundant = jnp.any(margins < 0)
-        damping = memory.damping * jnp.where(taken, eased, memory.growth)
-        damping = jnp.maximum(damping, jnp.where(redundant, epsilon ** (2 / 3), epsilon**4))
-        weak = jnp.any(margins < epsilon**0.5 * columns)
-        blind = weak & (blur > start.value / 1024) & (blur < start.value / 2)
-        kept = _Damping(damping, jnp.where(taken, 2, 2 * memory.growth), scales, reducible, blind)
-        opens_up = held_back & (memory.growth == 2) & (damping < memory.damping / 2)
-        closes_in = (opens_up & ~redundant) | (reducible < 0.9 * memory.left)
-        hopeful = jnp.where(taken, closes_in, foretold > 16 * epsilon * start.value)
-        stuck = ~(damping < epsilon**-2)
-        return Move(select(taken, end, start), kept, stuck, 3, 0, hopeful, solved & ~blind)
-
-    def _examine(self, objective: Any, at: Point, memory: _Damping, may_polish: Array) -> Finding:
-        """Where large terms cancel, a valley that looks level may lead far down."""
-        found = super()._examine(objective, at, memory, may_polish)
-        doubtful = memory.blind & (found.status == int(Status.CONVERGED))
-        return found._replace(status=jnp.where(doubtful, int(Status.STALLED), found.status))
+        # A gain too small for the values to show comes from the slopes at both ends.
+        gain, blur = start.value - end.value, objective.noise(start) + 4 * rounding * pull
+        slope = domain.inner(end.x, end.grad, domain.transport_along(x, step, end.x, heading))
+        blurred = (foretold <= blur) & (jnp.abs(gain) <= blur)
+        quality = jnp.where(blurred, (fall - slope) / 2, gain) * safe_reciprocal(foretold)
+        # Where damping holds the step back, a larger gain may show with less of it.
+        is_resolved = fall > rounding**2 + (4 * epsilon * pull) ** 2
+        is_timid = blurred & damped.is_restrained & (damping > floor) & (memory.growth == 2)
+        taken = jnp.isfinite(gain + slope) & (foretold > 0) & ((quality > 1e-4) | is_timid)
+        eased = jnp.maximum(0.1, 1 - (2 * jnp.minimum(quality, 1) - 1) ** 3)
+        is_settled = ~damped.is_restrained & (~is_resolved | (fall < 1e-4 * pull**2))
+        is_settled &= within(domain.sizes(x, u), scale(0.1, own))
+        kept = _Damping(
+            damping * jnp.where(taken, jnp.where(is_timid, 0.1, eased), memory.growth),
+            jnp.where(taken, 2, 2 * memory.growth),
+            norms,
+            foretold,
+            is_settled,
+        )
+        closes_in = taken & (is_timid | (foretold < memory.foretold / 2))
+        hopeful = closes_in | is_resolved & (damped.is_restrained | ~taken)
+        is_rounding = (fall <= rounding**2 / 16) & ~is_timid
+        stuck = ~(kept.damping < epsilon**-2) | (fall == 0)
+        end, evals = select(taken, end, start), 2 + bool(damped.again)
+        return Move(end, kept, fall, evals, damped.products, stuck, hopeful, due=is_rounding)
 
 
-@dataclasses.dataclass(frozen=True)
-class MatrixFree(TrustRegion):
-    """Takes products with the Jacobian and its transpose, within a trust region."""
-
-    def _model(self, objective: Residuals, start: Point) -> tuple[Any, Any]:  # type: ignore[override]
-        space, x = objective.space, start.x
-        residuals, change, _ = objective.linearized(x)
-        transposed = jax.linear_transpose(change, x)
-
-        def pull(row: Array) -> Arrays:
-            return space.each("gradient", x, [jnp.conj(part) for part in transposed(row)[0]])
-
-        def gauss_newton(u: Arrays) -> Arrays:
-            return pull(change(u))
-
-        if given := objective.preconditioner(x):
-            return gauss_newton, given
-
-        def probe(i: Array, norms: Arrays) -> Arrays:
-            return list(map(jnp.hypot, norms, sizes(space, x, pull(scatter([residuals], i)[0]))))
-
-        norms = repeat(2 * PROBES, probe, [jnp.zeros_like(part.real) for part in x])
-        size = length(residuals, (0,))[0]
-        units = [
-            safe_reciprocal(
-                jnp.maximum(norm / size.astype(norm.dtype), _LEAST_EFFECT / jnp.maximum(r, 1))
-            )
-            for norm, r in zip(norms, reach(space, x), strict=True)
-        ]
-        inverse = safe_reciprocal(size) * (2 * PROBES) ** 0.5
-        return gauss_newton, lambda u: times(units, scale(inverse, times(units, scale(inverse, u))))
+def _sizes(domain: Domain, own: Arrays) -> Arrays:
+    """An entry that passes near 0 goes by its start. One that starts at 0 has no known size."""
+    pairs = zip(own, domain.sizes(domain.start, domain.start), strict=True)
+    return [jnp.where(first > 0, jnp.maximum(size, first), 0) for size, first in pairs]
 
 
-def _with_equations(factor: Array, target: Array, more: Array) -> tuple[Array, Array]:
-    """The factor and target of a problem that also asks for the product with `more` to be 0."""
-    lower = triangle(jnp.block([[factor, more], [target[None], jnp.zeros_like(target)[None]]]))
-    return lower[:-1, :-1], lower[-1, :-1]
+def _within_bounds(objective: Objective, at: Point, jacobian: Jacobian, u: Arrays) -> Arrays:
+    """The step, bent along the bounds or cut at the first, whichever the model likes better."""
+    limits, domain = objective.limits(at), objective.domain
+    if not any(limits):
+        return u
+
+    def bent(u: Arrays) -> tuple[Arrays, Array]:
+        parts = zip(at.x, u, limits, strict=True)
+        u = [jnp.clip(v, ends[0] - x, ends[1] - x) if ends else v for x, v, ends in parts]
+        return u, domain.inner(at.x, at.grad, u) + jnp.sum(jacobian.apply(u) ** 2) / 2
+
+    whole, cut = bent(u), bent(scale(jnp.minimum(objective.room(at, u), 1), u))
+    return select(whole[1] <= cut[1], whole[0], cut[0])
+
+
+def _missed(objective: Objective, at: Point, linear: Linearized, u: Arrays, change: Array) -> Array:
+    return linear.at(objective.retract(at, u)) - linear.residuals - change

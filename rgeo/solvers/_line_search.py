@@ -3,24 +3,44 @@
 The search brackets a step that meets the strong Wolfe conditions (Nocedal and Wright, "Numerical
 Optimization", 2006, section 3.5). Where rounding blurs the values it goes by slopes alone, as
 Hager and Zhang's does (2005). Slopes are in units of the first one, so no scale of the objective
-overflows.
+overflows. At a bound the path bends, and a step that reaches one need only gain enough.
 """
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.space import Arrays, scale, select
+from rgeo._leaves.space import Arrays, scale
 from rgeo._numerics.loops import while_loop
+from rgeo.solvers._domain import is_stopped
 from rgeo.solvers._objective import Objective, Point
 
 _MOST_TRIALS = 40
 
 
+class Line(NamedTuple):
+    """A direction to search along.
+
+    Attributes:
+        unit: The direction, at length 1 in the objective's units.
+        fall: How steeply the value falls along it: the unit of the search's slopes.
+        guess: The first length to try.
+        is_level: Whether it starts level, as from a saddle. `fall` is then the slope at `guess`.
+        is_trusted: Whether `guess` is taken unless the value visibly rises.
+    """
+
+    unit: Arrays
+    fall: Array
+    guess: Array
+    is_level: ArrayLike = False
+    is_trusted: ArrayLike = False
+
+
 class Step(NamedTuple):
-    """A step along a direction of unit length. One of length 0 is a failure.
+    """A step along a `Line`. One of length 0 is a failure.
 
     Attributes:
         end: Where it ends.
@@ -46,76 +66,105 @@ class _Trial(NamedTuple):
 
 
 class _Search(NamedTuple):
+    """`bracket` has a row for the `_Trial` that is too short, and one for that which is too long.
+
+    `fallback` is the length of the lowest step with a visible gain, and `lowest` its value.
+    """
+
     length: Array
-    short: _Trial
-    long: _Trial
-    best: Step
+    bracket: Array
+    fallback: Array
+    lowest: Array
+    step: Step
     trials: Array
+    is_last: Array
     done: Array
 
 
 def take(objective: Objective, start: Point, unit: Arrays, fall: Array, length: Array) -> Step:
     """The step of this length along `unit`, where the slope at the start is `-fall`."""
-    space = objective.space
+    domain, limits = objective.domain, objective.limits(start)
     u = scale(length, unit)
-    end = objective.evaluate(space.retract(start.x, u))
-    heading = space.transport_along(start.x, u, end.x, unit)
-    share = jnp.ones_like(fall)
-    if lost := space.held_back(start.x, u, end.x):
-        share += space.inner(start.x, start.grad, lost) / (fall * length)
+    end = objective.evaluate(objective.retract(start, u))
+    heading, share = domain.transport_along(start.x, u, end.x, unit), jnp.ones_like(fall)
+    if lost := domain.held_back(start.x, u, end.x, limits):
+        parts = zip(end.x, heading, limits, strict=True)
+        heading = [jnp.where(is_stopped(y, v, ends), 0, v) if ends else v for y, v, ends in parts]
+        share += domain.inner(start.x, start.grad, lost) / (fall * length)
         share = jnp.where((share > 0) & (share < 1), share, 1)
-    return Step(end, heading, length, space.inner(end.x, end.grad, heading) / fall, share)
+    return Step(end, heading, length, domain.inner(end.x, end.grad, heading) / fall, share)
 
 
 def search(
     objective: Objective,
     start: Point,
-    unit: Arrays,
-    fall: Array,
-    guess: Array,
+    line: Line,
     *,
-    decrease: float = 1e-4,
+    decrease: ArrayLike = 1e-4,
     flatness: ArrayLike = 0.9,
 ) -> tuple[Step, Array]:
     """A step that gains `decrease` of what the slope promises and ends `flatness` as steep.
 
     Failing that, the lowest step with a visible gain. Also gives the number of evaluations.
     """
-    extent = objective.extent(start.x, unit)
-    zero, one = jnp.zeros_like(fall), jnp.ones_like(fall)
+    epsilon, fall, one = objective.domain.epsilon, line.fall, jnp.ones_like(line.fall)
+    extent, noise = objective.extent(start, line.unit), objective.noise(start)
+    first_slope, room = jnp.where(line.is_level, 0, -one), objective.room(start, line.unit)
+    wanted = jnp.where(line.is_level, epsilon, decrease * one)
 
     def try_one(s: _Search) -> _Search:
-        step = take(objective, start, unit, fall, s.length)
-        blurred = objective.is_blurred(start, step.end, s.length / extent)
-        rise = (step.end.value - start.value) / fall
-        rise = jnp.where(blurred, s.length * (step.slope - 1) / 2, rise)
-        excess = jnp.where(step.end.finite, rise + decrease * s.length * step.share, jnp.nan)
-        trial = _Trial(s.length, excess, step.slope + decrease)
+        step = take(objective, start, line.unit, fall, s.length)
+        change, reach = step.end.value - start.value, s.length * step.share
+        blurred = objective.is_blurred(change, noise, s.length / extent)
+        rise = jnp.where(blurred, reach * (step.slope + first_slope) / 2, change / fall)
+        finite = jnp.isfinite(change) & jnp.isfinite(step.slope)
+        excess = jnp.where(finite, rise + wanted * reach, jnp.inf)
+        trial, gains = _Trial(s.length, excess, step.slope + wanted), excess <= 0
 
-        accepted = (excess <= 0) & (jnp.abs(step.slope) <= flatness)
-        lower = (excess <= 0) & ~blurred & (step.end.value < s.best.end.value)
-        best = select(accepted | lower, step, s.best)
-        go_on = (excess <= 0) & (trial.tilt < 0) & (blurred | (excess <= s.short.excess))
-        short, long = select(go_on, trial, s.short), select(go_on, s.long, trial)
+        accepted = gains & ((jnp.abs(step.slope) <= flatness) | (s.length >= room))
+        accepted |= line.is_trusted & finite & blurred & (s.trials == 0)
+        lower = gains & ~blurred & (step.end.value < s.lowest)
+        fallback = jnp.where(lower, s.length, s.fallback)
+        go_on = gains & (trial.tilt < 0) & (blurred | (excess <= _Trial(*s.bracket[0]).excess))
+        bracket = jnp.where(
+            (go_on == np.array([True, False]))[:, None], jnp.stack(trial)[None], s.bracket
+        )
+        short, long = _Trial(*bracket[0]), _Trial(*bracket[1])
 
         # Transported slopes are inexact over a long step, so a narrow bracket is settled for.
-        narrowest = jnp.where(best.length > 0, short.length / 16, objective.space.epsilon * extent)
-        done = accepted | ~(long.length - short.length > narrowest) | (s.trials + 1 >= _MOST_TRIALS)
-        return _Search(_next_length(short, long, decrease), short, long, best, s.trials + 1, done)
+        finest = jnp.minimum(epsilon * extent, line.guess / 1024)
+        narrowest = jnp.where(fallback > 0, short.length / 16, finest + epsilon * short.length)
+        settles = ~(long.length - short.length > narrowest) | (s.trials + 1 >= _MOST_TRIALS)
+        length = _next_length(short, long, wanted)
+        # Backing off past the first bound would leave a gap that no later step quite closes.
+        length = jnp.where((length < room) & (room < long.length) & ~go_on, room, length)
+        return _Search(
+            jnp.where(settles, fallback, length),
+            bracket,
+            fallback,
+            jnp.where(lower, step.end.value, s.lowest),
+            step,
+            s.trials + 1,
+            settles,
+            accepted | s.is_last | (settles & lower),
+        )
 
+    zero = jnp.zeros_like(one)
     first = _Search(
-        jnp.maximum(guess, objective.space.epsilon * extent),
-        _Trial(zero, zero, decrease - one),
-        _Trial(jnp.inf * one, jnp.nan * one, jnp.nan * one),
-        Step(start, unit, zero, -one, one),
+        line.guess,
+        jnp.array([[zero, zero, wanted + first_slope], [jnp.inf * one, jnp.inf * one, one]]),
+        zero,
+        start.value,
+        Step(start, line.unit, zero, -one, one),
         jnp.zeros((), jnp.int32),
-        ~(fall > 0),
+        jnp.array(False),
+        ~((fall > 0) & jnp.isfinite(fall) & (line.guess > 0)),
     )
     last = while_loop(lambda s: ~s.done, try_one, first)
-    return last.best, last.trials
+    return last.step, last.trials
 
 
-def _next_length(short: _Trial, long: _Trial, decrease: float) -> Array:
+def _next_length(short: _Trial, long: _Trial, decrease: Array) -> Array:
     # With no bracket yet: where the slope would reach 0 if it went on changing as it has.
     change = jnp.maximum(short.tilt + 1 - decrease, 1 / 32)
     further = short.length * jnp.maximum((1 - decrease) / change, 1.1)

@@ -1,34 +1,59 @@
-"""The loop that all methods share: counting, stopping and keeping the best point."""
+"""The loop that all methods share. A method moves until it stops gaining; then comes a test."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.space import Arrays, add, flat_inner, select
-from rgeo._numerics.arguments import require_count, require_non_negative, require_positive
+from rgeo._leaves.space import Arrays, select
 from rgeo._numerics.loops import report, when, while_loop
+from rgeo.solvers._line_search import Line
 from rgeo.solvers._method import Method, Move
-from rgeo.solvers._objective import Objective, Point
+from rgeo.solvers._neighbourhood import Neighbourhood, typical_sizes
+from rgeo.solvers._objective import Objective, Point, Scale
 from rgeo.solvers._result import History, Result, Status
+from rgeo.solvers._termination import Progress, examine, has_run_away, no_progress
 
-# After this many steps without a visible gain, the point is examined.
-_QUIET_STEPS = 3
-# An examination may go on to so many steps that sharpen the point without a visible gain.
-_POLISHING_STEPS = 3
+# After this many steps without a visible gain, the point is tested.
+QUIET_STEPS = 2
+# The most Hessian products for Newton's step at such a point.
+_MOST_PRODUCTS = 1000
+
+
+class Stretch(NamedTuple):
+    """The steps between two tests.
+
+    Attributes:
+        units: For each entry, a length in which the curvature along it is about 1.
+        travel: For each entry, how far it has come.
+        jitter: How far rounding moved the value at the last test.
+        value: The value there.
+        progress: How the tests have gone.
+        line: The way to go on that the last test gave.
+        follows: Whether the next step is along it.
+        was_blocked: Whether it led next to nowhere.
+        end: The step count at which the next test is due, even if the method still gains.
+    """
+
+    units: Arrays
+    travel: Arrays
+    jitter: Array
+    value: Array
+    progress: Progress
+    line: Line
+    follows: Array
+    was_blocked: Array
+    end: Array
 
 
 class SolverState(NamedTuple):
     """Where a `Solver` is. Read it with `running` and `Solver.result`.
 
-    A solver with constraints has a state of another class, with `running`, `steps` and `status`.
-
     Attributes:
         point: The current point, with its value and gradient.
-        best: Likewise, the lowest finite point so far.
+        best: Likewise, the lowest finite point so far; `None` if the method only descends.
         memory: What the method keeps of earlier steps.
         tolerance: The gradient norm that counts as converged: `gtol`, or else 0.
         quiet_steps: The count of steps without a visible gain, which decides when the point is
@@ -39,15 +64,17 @@ class SolverState(NamedTuple):
         hessian_evals: How many Hessian-vector products were taken.
         status: A `Status`, as an integer array.
         history: A `History` if one was asked for, else `None`.
+        stretch: What the tests for a minimum have found, or `None` if there are none.
+        penalty: With constraints, their multipliers and weights; else `None`.
 
     Examples:
-        >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, {}, "gd", gtol=1e-4)
+        >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, method="gd", gtol=1e-4)
         >>> int(solver.init().steps)
         0
     """
 
     point: Point
-    best: Point
+    best: Point | None
     memory: Any
     tolerance: Array
     quiet_steps: Array
@@ -57,6 +84,8 @@ class SolverState(NamedTuple):
     hessian_evals: Array
     status: Array
     history: History | None
+    stretch: Any = None
+    penalty: Any = None
 
     @property
     def running(self) -> Array:
@@ -66,7 +95,7 @@ class SolverState(NamedTuple):
             A boolean array of shape `()`.
 
         Examples:
-            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, {}, "gd", gtol=1e-4)
+            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, method="gd", gtol=1e-4)
             >>> bool(solver.init().running)
             True
         """
@@ -75,187 +104,223 @@ class SolverState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Loop:
-    """A method at work on an objective. The other fields are `rgeo.minimize`'s arguments."""
+    """Steps until the gradient's norm is `gtol`, or until the method gives its own verdict.
+
+    The fields after the first two are `rgeo.minimize`'s arguments.
+    """
 
     objective: Objective
     method: Method
-    max_steps: int
-    gtol: ArrayLike | None = None
-    step_size: ArrayLike | None = None
-    history: bool = False
-    progress: int = 0
+    max_steps: ArrayLike
+    gtol: ArrayLike | None
+    step_size: ArrayLike | None
+    history: int | None
+    progress: int
 
-    def __post_init__(self) -> None:
-        require_count(0, max_steps=self.max_steps, progress=int(self.progress))
-        require_non_negative(gtol=0 if self.gtol is None else self.gtol)
-        require_positive(step_size=1 if self.step_size is None else self.step_size)
+    def init(self, is_member: ArrayLike) -> SolverState:
+        state = self._begin(self.objective)
+        state = self._judge(state, Move(state.point, None, state.first_value, 0))
+        return self._opened(state, is_member)
 
-    @property
-    def without_derivative(self) -> str | None:
-        """What keeps the solution from having a derivative, if anything does."""
-        return None if self.method._smooth else f"method={type(self.method).__name__}"
+    def step(self, state: SolverState) -> SolverState:
+        return when(state.running, self._advance, state)
 
-    def init(self, x: Arrays, is_member: ArrayLike = True) -> SolverState:
-        space, count = self.objective.space, jnp.zeros((), jnp.int32)
-        point = self.objective.evaluate(x)
-        blank = jnp.full(self.max_steps + 1, jnp.nan, space.dtype) if self.history else None
-        state = SolverState(
+    def finish(self, state: SolverState) -> SolverState:
+        return while_loop(lambda state: state.running, self._advance, state)
+
+    def result(self, state: SolverState) -> Result:
+        """The current point or, after a failure, the best one, with `x` as arrays."""
+        end, objective = state.point, self._objective(state)
+        if state.best is not None:
+            end = select(state.running | (state.status == int(Status.CONVERGED)), end, state.best)
+        failed = ended(state, Status.STEP_LIMIT, Status.LINE_SEARCH_FAILED, Status.STALLED)
+        unbounded = failed & has_run_away(objective.domain, end)
+        status = jnp.where(unbounded, int(Status.UNBOUNDED), state.status)
+        (value, aux), counts = objective.shown(end), (state.steps, state.evals, state.hessian_evals)
+        return Result(end.x, value, objective.grad_norm(end), aux, *counts, status, state.history)
+
+    def _objective(self, state: SolverState) -> Objective:
+        return self.objective
+
+    def _begin(self, objective: Objective) -> SolverState:
+        domain, count = objective.domain, jnp.zeros((), jnp.int32)
+        point, history = objective.evaluate(domain.start), None
+        if self.history is not None:
+            history = History(*[jnp.full(self.history + 1, jnp.nan, domain.dtype)] * 2)
+        return SolverState(
             point,
-            point,
-            self.method._init(space, self.step_size),
-            jnp.asarray(0 if self.gtol is None else self.gtol, space.dtype),
-            jnp.where(self.max_steps == 0, _QUIET_STEPS, count),
+            None if self.method._descends and self.step_size is None else point,
+            self.method._init(domain, self.step_size),
+            jnp.asarray(0 if self.gtol is None else self.gtol, domain.dtype),
+            count,
             point.value,
             count,
             count + 1,
             count,
-            count,
-            None if blank is None else History(blank, blank),
+            jnp.where(point.finite, int(Status.RUNNING), int(Status.NOT_FINITE)).astype(jnp.int32),
+            history,
         )
-        state = self._judge(state, jnp.array(False), jnp.array(False))
-        off = point.finite & ~jnp.asarray(is_member)
+
+    def _opened(self, state: SolverState, is_member: ArrayLike) -> SolverState:
+        off = ~ended(state, Status.NOT_FINITE) & ~jnp.asarray(is_member)
         state = state._replace(status=jnp.where(off, int(Status.OFF_MANIFOLD), state.status))
         return self._record(state, jnp.array(True))
 
-    def restart(self, state: SolverState, x: Arrays, share: Array) -> SolverState:
-        """Takes over from a loop on another objective, and counts that as a step.
-
-        This one ends early, as converged, once the gradient has fallen to `share` of what it is.
-        """
-        point, no = self.objective.evaluate(x), jnp.array(False)
-        state = state._replace(
-            point=point,
-            best=point,
-            tolerance=jnp.maximum(share * point.grad_norm, 0 if self.gtol is None else self.gtol),
-            quiet_steps=jnp.zeros_like(state.quiet_steps),
-            first_value=point.value,
-            steps=state.steps + 1,
-            evals=state.evals + 1,
-        )
-        return self._record(self._judge(state, no, no), ~no)
-
-    def step(self, state: SolverState) -> SolverState:
-        return self._conclude(when(self._may_advance(state), self._advance, state))
-
-    def finish(self, state: SolverState) -> SolverState:
-        # Under `vmap`, the members wait for each other, and are examined together.
-        def stretch(state: SolverState) -> SolverState:
-            return self._conclude(while_loop(self._may_advance, self._advance, state))
-
-        if self.gtol is not None:
-            return stretch(state)
-        return while_loop(lambda state: state.running, stretch, state)
-
-    def end(self, state: SolverState) -> Point:
-        """The current point; after a failure, the best one."""
-        current = state.running | (state.status == int(Status.CONVERGED))
-        return select(current, state.point, state.best)
-
-    def result(self, state: SolverState) -> Result:
-        """With `x` as arrays."""
-        end = self.end(state)
-        value, aux = self.objective.shown(end)
-        counts = state.steps, state.evals, state.hessian_evals
-        return Result(end.x, value, end.grad_norm, aux, *counts, state.status, state.history)
-
-    def _is_due(self, state: SolverState) -> Array:
-        return (state.quiet_steps >= _QUIET_STEPS) & (self.gtol is None)
-
-    def _may_advance(self, state: SolverState) -> Array:
-        return state.running & ~self._is_due(state)
-
     def _advance(self, state: SolverState) -> SolverState:
         move = self.method._move(self.objective, state.point, state.memory, self.step_size)
-        state = state._replace(
-            evals=state.evals + move.evals, hessian_evals=state.hessian_evals + move.hessian_evals
+        return self._record(self._judge(self._moved(state, move), move), jnp.array(True))
+
+    def _moved(self, state: SolverState, move: Move) -> SolverState:
+        best, end = state.best, move.end
+        if best is not None:
+            best = select(end.finite & (end.value <= best.value), end, best)
+        return state._replace(
+            point=end,
+            best=best,
+            memory=move.memory,
+            steps=state.steps + 1,
+            evals=state.evals + move.evals,
+            hessian_evals=state.hessian_evals + move.products,
         )
-        stuck, solved = jnp.asarray(move.stuck), jnp.asarray(move.solved)
-        moved = self._moved(state, move.end)._replace(memory=move.memory)
-        if self.gtol is not None:
-            return self._record(self._judge(moved, stuck, solved), jnp.array(True))
 
-        gained, quiet = self._outcome(state, move)
-        count = jnp.where(gained, 0, state.quiet_steps + quiet.astype(jnp.int32))
-        # A start that may be a minimum already is examined as it is.
-        stays = (state.steps == 0) & (quiet | stuck | solved)
-        state = select(stays, state, moved._replace(quiet_steps=count))
-        return self._record(self._judge(state, stuck | stays | move.due, solved), ~stays)
-
-    def _outcome(self, state: SolverState, move: Move) -> tuple[Array, Array]:
-        """Whether a move gained visibly, and whether it was too slight to."""
-        start, end, epsilon = state.point, move.end, self.objective.space.epsilon
-        unseen = self.objective.noise(start) + 64 * epsilon**2 * (state.first_value - start.value)
-        gained = state.best.value - end.value > unseen
-        change = add(end.x, -1, start.x)
-        short = flat_inner(change, change) <= 16 * epsilon * flat_inner(start.x, start.x)
-        slight = (jnp.abs(end.value - start.value) <= unseen) | short
-        return gained, ~gained & slight & end.finite & ~jnp.asarray(move.hopeful)
-
-    def _moved(self, state: SolverState, end: Point) -> SolverState:
-        best = select(end.finite & (end.value <= state.best.value), end, state.best)
-        return state._replace(point=end, best=best, steps=state.steps + 1)
-
-    def _judge(self, state: SolverState, stuck: Array, solved: Array) -> SolverState:
-        """Sets the status after a move, or leaves that to an examination."""
-        point = state.point
-        if self.gtol is None:
-            due = stuck | (point.grad_norm == 0)
-            state = state._replace(quiet_steps=jnp.where(due, _QUIET_STEPS, state.quiet_steps))
-            stuck, solved = jnp.array(False), solved | (point.grad_norm < state.tolerance)
-        else:
-            solved = point.grad_norm <= state.tolerance
-        status = jnp.asarray(int(Status.RUNNING), jnp.int32)
+    def _judge(self, state: SolverState, move: Move) -> SolverState:
+        status = jnp.asarray(move.status, jnp.int32)
+        small = self.gtol is not None and self.objective.grad_norm(state.point) <= state.tolerance
         for reason, holds in [
-            (Status.STEP_LIMIT, (state.steps >= self.max_steps) & ~self._is_due(state)),
-            (Status.LINE_SEARCH_FAILED, stuck),
-            (Status.CONVERGED, solved),
-            (Status.NOT_FINITE, ~point.finite),
+            (Status.STEP_LIMIT, (state.steps >= self.max_steps) & (status == int(Status.RUNNING))),
+            (Status.LINE_SEARCH_FAILED, move.stuck),
+            (Status.CONVERGED, small),
+            (Status.NOT_FINITE, ~state.point.finite),
         ]:
             status = jnp.where(holds, int(reason), status)
         return state._replace(status=status)
 
-    def _conclude(self, state: SolverState) -> SolverState:
-        """Examines the point if that is due, and names a failure that ran away."""
-        if self.gtol is None:
-            state = when(state.running & self._is_due(state), self._examine, state)
-        failures = Status.STEP_LIMIT, Status.LINE_SEARCH_FAILED, Status.STALLED
-        failed = functools.reduce(jnp.logical_or, (state.status == int(s) for s in failures))
-        unbounded = failed & self.objective.has_run_away(state.best)
-        return state._replace(status=jnp.where(unbounded, int(Status.UNBOUNDED), state.status))
-
-    def _examine(self, state: SolverState) -> SolverState:
-        room = state.steps < self.max_steps
-        may_polish = room & (state.quiet_steps < _QUIET_STEPS + _POLISHING_STEPS)
-        found = self.method._examine(self.objective, state.point, state.memory, may_polish)
-        better = found.gained | found.polished
-        goes_on = better | (found.status == int(Status.RUNNING))
-        moves = room & goes_on
-        resumed = self.method._resume(self.objective.space, state.memory, self.step_size)
-        # After a gain, the method gets one step to show that it can go on.
-        quiet = jnp.where(
-            found.gained, _QUIET_STEPS - 1, jnp.where(better, state.quiet_steps + 1, 0)
-        )
-        moved = self._moved(state, found.end)
-        moved = moved._replace(memory=select(better, resumed, state.memory), quiet_steps=quiet)
-        state = select(moves, moved, state)
-        spent = goes_on & ~found.polished & (state.steps >= self.max_steps)
-        status = jnp.where(moves, int(Status.RUNNING), found.status)
-        state = state._replace(
-            evals=state.evals + found.evals,
-            hessian_evals=state.hessian_evals + found.hessian_evals,
-            status=jnp.where(spent, int(Status.STEP_LIMIT), status),
-        )
-        return self._record(state, moves)
-
     def _record(self, state: SolverState, is_new: Array) -> SolverState:
-        point = state.point._replace(value=self.objective.shown(state.point)[0])
+        if self.history is None and not self.progress:
+            return state
+        objective = self._objective(state)
+        value, grad_norm = objective.shown(state.point)[0], objective.grad_norm(state.point)
         if state.history is not None:
-            entries = zip(state.history, (point.value, point.grad_norm), strict=True)
+            entries = zip(state.history, (value, grad_norm), strict=True)
             history = History(*(past.at[state.steps].set(now) for past, now in entries))
             state = state._replace(history=history)
         if self.progress:
             line = "step {steps}: value {value:.9g}, gradient norm {grad_norm:.3g}"
-            regular = state.steps % (10 if self.progress is True else self.progress) == 0
-            due = jnp.where(regular, is_new, ~state.running)
-            report(due, line, steps=state.steps, value=point.value, grad_norm=point.grad_norm)
+            due = jnp.where(state.steps % self.progress == 0, is_new, ~state.running)
+            report(due, line, steps=state.steps, value=value, grad_norm=grad_norm)
         return state
+
+
+class TestedLoop(Loop):
+    """Steps until the point passes the tests of `_termination.py`.
+
+    They are due when the method stops gaining, and now and then before, since they also measure
+    the units that it moves in. A test that fails gives the line for the next step.
+    """
+
+    def init(self, is_member: ArrayLike) -> SolverState:
+        return self._opened(self._begin(self.objective), is_member)
+
+    def step(self, state: SolverState) -> SolverState:
+        state = when(state.running & self._is_due(state), self._test, state)
+        return when(state.running, self._advance, state)
+
+    def finish(self, state: SolverState) -> SolverState:
+        # Under `vmap`, the members wait for each other, and are tested together.
+        def stretch(state: SolverState) -> SolverState:
+            state = while_loop(lambda s: s.running & ~self._is_due(s), self._advance, state)
+            return self._test(state)
+
+        return while_loop(lambda state: state.running, stretch, state)
+
+    def _begin(self, objective: Objective) -> SolverState:
+        state, no = super()._begin(objective), jnp.array(False)
+        end = jnp.minimum(self.method._first_test, self.max_steps).astype(jnp.int32)
+        x, zero = state.point.x, jnp.zeros_like(state.first_value)
+        units, travel = ([f(part.real) for part in x] for f in (jnp.ones_like, jnp.zeros_like))
+        line, progress = Line(x, zero, zero, no, no), no_progress(objective.domain)
+        stretch = Stretch(units, travel, zero, state.first_value, progress, line, no, no, end)
+        return state._replace(stretch=stretch)
+
+    def _is_due(self, state: SolverState) -> Array:
+        return (state.quiet_steps >= QUIET_STEPS) | (state.steps >= state.stretch.end)
+
+    def _least_gain(self, state: SolverState) -> Array:
+        """The share of a stretch's whole gain that a step must add, if it is not to be quiet."""
+        return jnp.asarray(self.objective.domain.epsilon, state.first_value.dtype)
+
+    def _advance(self, state: SolverState) -> SolverState:
+        start, stretch, domain = state.point, state.stretch, self.objective.domain
+        follows = stretch.follows
+        known = Scale(
+            stretch.units if self.step_size is None else None,
+            typical_sizes(domain, stretch.travel),
+            jnp.where(follows, stretch.jitter, 0),
+            stretch.jitter + domain.epsilon**0.5 * jnp.abs(state.first_value - start.value),
+        )
+        objective = self._objective(state).with_scale(known)
+        move = self.method._move_or_follow(
+            objective, start, state.memory, self.step_size, stretch.line, follows
+        )
+        unseen = objective.noise(start) + self._least_gain(state) * (stretch.value - start.value)
+        quiet = (jnp.abs(start.value - move.end.value) <= unseen) & ~jnp.asarray(move.hopeful)
+        blocked = move.length <= stretch.line.guess / 1024
+        # Newton's steps follow each other while they gain too little to see, and are not blocked.
+        count = jnp.where(follows, jnp.where(blocked, 0, QUIET_STEPS), state.quiet_steps + 1)
+        count = jnp.where(~follows & move.stuck, QUIET_STEPS, jnp.where(quiet, count, 0))
+        state = self._moved(state, move)
+        state = state._replace(
+            quiet_steps=count.astype(jnp.int32),
+            stretch=stretch._replace(
+                end=jnp.where(move.due, state.steps, stretch.end),
+                follows=jnp.zeros_like(follows),
+                was_blocked=jnp.where(follows, blocked, stretch.was_blocked),
+            ),
+        )
+        if self.step_size is not None:
+            status = jnp.where(move.end.finite, state.status, int(Status.NOT_FINITE))
+            state = state._replace(status=status)
+        return self._record(state, jnp.array(True))
+
+    def _test(self, state: SolverState) -> SolverState:
+        return self._record(self._examined(state, jnp.array(True)), jnp.array(False))
+
+    def _examined(self, state: SolverState, may_stop: Array) -> SolverState:
+        stretch, is_quiet = state.stretch, state.quiet_steps >= QUIET_STEPS
+        objective = self._objective(state)
+        here = Neighbourhood(objective, state.point, stretch.units, stretch.travel, state.steps)
+        verdict = examine(
+            here,
+            stretch.progress,
+            most=jnp.where(is_quiet, _MOST_PRODUCTS, 20 + state.steps // 4),
+            is_quiet=is_quiet,
+            was_blocked=stretch.was_blocked,
+            may_stop=may_stop,
+            sees_flat=self.method._sees_flat(state.memory),
+        )
+        status = verdict.status
+        if self.gtol is not None:
+            is_small = objective.grad_norm(state.point) <= state.tolerance
+            status = jnp.where(status == int(Status.CONVERGED), int(Status.STALLED), status)
+            status = jnp.where(is_small & may_stop, int(Status.CONVERGED), status)
+        spent = (status == int(Status.RUNNING)) & (state.steps >= self.max_steps)
+        status = jnp.where(spent, int(Status.STEP_LIMIT), status)
+        # A test costs some dozens of steps, so those that no stall calls for come ever more seldom.
+        gap = 10 + min(2 * self.objective.domain.size, 50) + state.steps // 4
+        end = jnp.minimum(state.steps + gap, self.max_steps).astype(jnp.int32)
+        found = here.units, here.travel, here.jitter, state.point.value
+        follows = is_quiet | verdict.line.is_level | (self.step_size is None)
+        return state._replace(
+            quiet_steps=jnp.zeros_like(state.quiet_steps),
+            evals=state.evals + here.evals,
+            hessian_evals=state.hessian_evals + verdict.products,
+            status=jnp.where(state.running, status, state.status),
+            stretch=Stretch(
+                *found, verdict.progress, verdict.line, follows, stretch.was_blocked, end
+            ),
+        )
+
+
+def ended(state: SolverState, *reasons: Status) -> Array:
+    """Whether the status is one of these."""
+    return jnp.any(state.status == jnp.array(list(map(int, reasons)), jnp.int32))

@@ -1,7 +1,6 @@
 """What the loop asks of a method, and the part that all line-search methods share."""
 
 import dataclasses
-import functools
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -9,42 +8,64 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._leaves.space import Arrays, Space, scale, select
-from rgeo.solvers._line_search import Step, search, take
-from rgeo.solvers._linear import Operator, normalized
+from rgeo._numerics.loops import when
+from rgeo.solvers._blocks import Blocks
+from rgeo.solvers._domain import Domain, Operator
+from rgeo.solvers._line_search import Line, Step, search, take
 from rgeo.solvers._objective import Objective, Point
-from rgeo.solvers._verdict import Finding, examine
+from rgeo.solvers._result import Status
 
 
 class Move(NamedTuple):
     """One step of a method.
 
     Attributes:
+        length: Of a step along a `Line`.
         stuck: Trying again would not help.
         hopeful: The method has more to try, even if this step gained nothing.
-        solved: The method knows `end` to be a minimum, so that it needs no examination.
-        due: The method asks for an examination.
+        due: The method asks for the point to be tested.
+        status: The verdict of a method that judges its points itself.
     """
 
     end: Point
     memory: Any
-    stuck: Array
+    length: Array
     evals: ArrayLike
-    hessian_evals: ArrayLike = 0
+    products: ArrayLike = 0
+    stuck: ArrayLike = False
     hopeful: ArrayLike = False
-    solved: ArrayLike = False
     due: ArrayLike = False
+    status: ArrayLike = int(Status.RUNNING)
 
 
 @dataclasses.dataclass(frozen=True)
 class Method:
+    """A subclass is a pytree, whose leaves are those of its settings that may be traced."""
+
     # Whether it is for smooth functions, and so takes constraints and gives derivatives.
     _smooth: ClassVar[bool] = True
+    # Whether no step raises the value by more than rounding, unless its size is fixed.
+    _descends: ClassVar[bool] = True
+    # After how many steps the point is first tested, and the units measured.
+    _first_test: ClassVar[int] = 0
 
-    def _objective(self, given: Objective, gtol: ArrayLike | None) -> Objective:
+    def _checked(self, space: Space, given: set[str]) -> "Method":
+        """The method for this tree. `given` names the optional arguments that the user passed."""
+        return self
+
+    def _is_tested(self, gtol: ArrayLike | None, step_size: ArrayLike | None) -> bool:
+        """Whether the loop tests its points, and measures units for it."""
+        return gtol is None
+
+    def _kinds(self, space: Space) -> list[Any]:
+        """For each leaf, what must be equal in the leaves that are joined to it."""
+        return [None] * len(space.start)
+
+    def _objective(self, given: Objective, blocks: Blocks) -> Objective:
         """What the method minimises when it is given the user's function."""
         return given
 
-    def _init(self, space: Space, step_size: ArrayLike | None) -> Any:
+    def _init(self, domain: Domain, step_size: ArrayLike | None) -> Any:
         """The memory before the first step."""
         raise NotImplementedError
 
@@ -53,13 +74,40 @@ class Method:
     ) -> Move:
         raise NotImplementedError
 
-    def _examine(self, objective: Objective, at: Point, memory: Any, may_polish: Array) -> Finding:
-        """The verdict on a point at which the moves have stopped gaining, or a better point."""
-        return examine(objective, at, may_polish)
+    def _resume(self, memory: Any, step: Step) -> Any:
+        """The memory after a step that was not the method's own."""
+        return memory
 
-    def _resume(self, space: Space, memory: Any, step_size: ArrayLike | None) -> Any:
-        """The memory at such a better point."""
-        return self._init(space, step_size)
+    def _sees_flat(self, memory: Any) -> ArrayLike:
+        """Whether its last step resolved every direction, however flat."""
+        return False
+
+    def _move_or_follow(
+        self,
+        objective: Objective,
+        start: Point,
+        memory: Any,
+        step_size: ArrayLike | None,
+        line: Line,
+        follows: Array,
+    ) -> Move:
+        """The method's own move or, if `follows`, a search along the line that a test gave."""
+
+        def follow(move: Move) -> Move:
+            step, evals = search(objective, start, line)
+            return _typed(Move(step.end, self._resume(memory, step), step.length, evals))
+
+        def own(move: Move) -> Move:
+            return _typed(self._move(objective, start, memory, step_size))
+
+        blank = _typed(Move(start, memory, jnp.zeros_like(start.value), 0))
+        return when(~follows, own, when(follows, follow, blank))
+
+
+def _typed(move: Move) -> Move:
+    """With arrays for its counts and flags, so that a loop can carry it."""
+    kinds = jnp.int32, jnp.int32, bool, bool, bool, jnp.int32
+    return Move(*move[:3], *map(jnp.asarray, move[3:], kinds))
 
 
 class DescentMemory(NamedTuple):
@@ -81,13 +129,13 @@ class DescentMemory(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Descent(Method):
-    """Chooses a direction, and then a length. A failed search forgets the past."""
+    """Chooses a direction, and then a length. After a failed search it ignores the past."""
 
     _flatness: ClassVar[float] = 0.9
     # Whether a direction that has a past is a whole step already.
     _sized: ClassVar[bool] = False
 
-    def _no_past(self, space: Space) -> Any:
+    def _no_past(self, domain: Domain) -> Any:
         return None
 
     def _direction(self, objective: Objective, start: Point, past: Any) -> Arrays:
@@ -100,41 +148,63 @@ class Descent(Method):
         start: Point,
         size: Array,
         step: Step,
-        follow: Operator,
+        carry: Operator,
         past: Any,
     ) -> Any:
-        """The past after `step`, which took a direction of length `size`. `follow` transports."""
+        """The past after `step`, whose direction had the length `size`. `carry` transports.
+
+        `size` is 0 if the direction was not the method's own, and the step's length 0 if it failed.
+        """
         return None
 
-    def _init(self, space: Space, step_size: ArrayLike | None) -> DescentMemory:
-        return DescentMemory(jnp.zeros((), space.dtype), self._no_past(space))
+    def _init(self, domain: Domain, step_size: ArrayLike | None) -> DescentMemory:
+        return DescentMemory(jnp.zeros((), domain.dtype), self._no_past(domain))
 
     def _move(
         self, objective: Objective, start: Point, memory: Any, step_size: ArrayLike | None
     ) -> Move:
         return self._descend(objective, start, memory, step_size)[0]
 
-    def _descend(
-        self, objective: Objective, start: Point, memory: DescentMemory, step_size: ArrayLike | None
-    ) -> tuple[Move, Arrays]:
-        """The move, and the tangent vector that makes it."""
-        space, evals = objective.space, jnp.ones((), jnp.int32)
-        unit, size = normalized(space, start.x, self._direction(objective, start, memory.past))
-        fall = -space.inner(start.x, start.grad, unit)
-        if step_size is None:
-            first = size if objective.preconditioner(start.x) else 1
-            guess = jnp.where(memory.rate > 0, size if self._sized else memory.rate * fall, first)
-            step, evals = search(objective, start, unit, fall, guess, flatness=self._flatness)
-        else:
-            step = take(objective, start, unit, fall, (size * step_size).astype(space.dtype))
+    def _move_or_follow(
+        self,
+        objective: Objective,
+        start: Point,
+        memory: Any,
+        step_size: ArrayLike | None,
+        line: Line,
+        follows: Array,
+    ) -> Move:
+        if step_size is not None:
+            return super()._move_or_follow(objective, start, memory, step_size, line, follows)
+        return self._descend(objective, start, memory, None, (follows, line))[0]
 
-        u = scale(step.length, unit)
-        follow = functools.partial(space.transport_along, start.x, u, step.end.x)
-        failed = (step.length == 0) & (step_size is None)
-        rate = step.length / fall / jnp.maximum(1 + step.slope, 1 / 32)
-        kept = DescentMemory(
-            rate, self._remember(objective, start, size, step, follow, memory.past)
-        )
-        kept = select(failed, self._init(space, step_size), kept)
-        move = Move(step.end, kept, failed & (memory.rate == 0), evals)
-        return move, u
+    def _descend(
+        self,
+        objective: Objective,
+        start: Point,
+        memory: DescentMemory,
+        step_size: ArrayLike | None,
+        instead: tuple[Array, Line] | None = None,
+    ) -> tuple[Move, Arrays]:
+        """The move, and the tangent vector that makes it. One search serves either line."""
+        domain, evals = objective.domain, jnp.ones((), jnp.int32)
+        unit, size = objective.normalized(start, self._direction(objective, start, memory.past))
+        fall = -domain.inner(start.x, start.grad, unit)
+        first = size if objective.inverse_hessian(start) else 1
+        guess = jnp.where(memory.rate > 0, size if self._sized else memory.rate * fall, first)
+        line = Line(unit, fall, guess)
+        if instead:
+            line, size = select(instead[0], (instead[1], 0), (line, size))
+        if step_size is None:
+            step, evals = search(objective, start, line, flatness=self._flatness)
+        else:
+            step = take(objective, start, unit, fall, (size * step_size).astype(domain.dtype))
+
+        u, failed = scale(step.length, line.unit), step.length == 0
+
+        def carry(v: Arrays) -> Arrays:
+            return objective.restrict(step.end, domain.transport_along(start.x, u, step.end.x, v))
+
+        rate = jnp.where(failed, 0, step.length / line.fall / jnp.maximum(1 + step.slope, 1 / 32))
+        kept = DescentMemory(rate, self._remember(objective, start, size, step, carry, memory.past))
+        return Move(step.end, kept, step.length, evals, stuck=failed & (memory.rate == 0)), u

@@ -1,25 +1,27 @@
 """Minimising a function: at once, or one step at a time."""
 
-import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax.typing import ArrayLike
 
-from rgeo._leaves.membership import check, is_member
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space
+from rgeo._numerics.compiling import Traced, compiled
+from rgeo._numerics.precision import full_precision
+from rgeo.solvers import _functions
 from rgeo.solvers._cma_es import CMAES
 from rgeo.solvers._conjugate_gradient import ConjugateGradient
-from rgeo.solvers._constraints import ConstrainedLoop, Constraints
+from rgeo.solvers._driver import finished, solve
+from rgeo.solvers._functions import Preconditioner
 from rgeo.solvers._gradient_descent import GradientDescent, Nesterov
-from rgeo.solvers._implicit import solve
 from rgeo.solvers._lbfgs import LBFGS
-from rgeo.solvers._loop import Loop, SolverState
+from rgeo.solvers._loop import SolverState
 from rgeo.solvers._method import Method
-from rgeo.solvers._objective import Objective, Preconditioner, with_args
+from rgeo.solvers._problem import Functions, Problem, checked_space, pose
 from rgeo.solvers._result import Result
 from rgeo.solvers._trust_region import TrustRegion
 
@@ -52,6 +54,8 @@ class Solver:
         preconditioner: `f(x, u)` gives about the inverse of the Hessian on `u`.
         equality: Gives, from `(x, *args)`, real arrays whose every entry must be 0.
         inequality: Likewise, arrays whose every entry must be 0 or less.
+        bounds: `(low, high)` for the flat leaves. Each is a number or a tree like `x0`, with
+            infinity where there is no bound. The function is never evaluated beyond them.
 
     Raises:
         ValueError: If `x0` is off its manifolds, or a setting is invalid.
@@ -69,7 +73,7 @@ class Solver:
         self,
         fun: Callable[..., Any],
         x0: PyTree,
-        manifolds: Manifolds,
+        manifolds: Manifolds | None = None,
         method: str | Method = "lbfgs",
         max_steps: int = 1000,
         gtol: ArrayLike | None = None,
@@ -83,23 +87,17 @@ class Solver:
         preconditioner: Preconditioner | None = None,
         equality: Callable[..., PyTree] | None = None,
         inequality: Callable[..., PyTree] | None = None,
+        bounds: Any = None,
     ) -> None:
-        if not isinstance(method, Method) and method not in list(_METHODS):
-            raise ValueError(
-                f"method must be one of {', '.join(map(repr, _METHODS))}, or an object such as "
-                f"rgeo.solvers.LBFGS(memory_size=20), but it is {method!r}."
-            )
-        method = method if isinstance(method, Method) else _METHODS[method]
-        fun, grad = with_args(fun, args), grad and with_args(grad, args)
-        check(x0, manifolds)
-        space = self._space = Space(x0, manifolds)
-        objective = method._objective(Objective(space, fun, grad, has_aux, preconditioner), gtol)
-        loop: Any = Loop(objective, method, max_steps, gtol, step_size, history, progress)
-        if equality is not None or inequality is not None:
-            loop = ConstrainedLoop(loop, Constraints(space, equality, inequality, args))
-        self._loop = loop
-        self._start = jax.jit(lambda: loop.init(space.start, is_member(x0, manifolds)))
-        self._step = jax.jit(loop.step)
+        self._space = checked_space(x0, manifolds)
+        self._problem = _pose(
+            *(self._space, fun, method, max_steps, gtol, step_size, args, grad, has_aux),
+            *(history, progress, preconditioner, equality, inequality, bounds),
+        )
+        stages = [functools.partial(f, self._problem) for f in (_init, _step, _result)]
+        if not all(f.is_reusable for f in self._problem.functions if isinstance(f, Traced)):
+            stages = list(map(jax.jit, stages))  # type: ignore[arg-type]
+        self._init, self._step, self._result = stages
 
     def init(self) -> SolverState:
         """The state at `x0`.
@@ -108,11 +106,11 @@ class Solver:
             A state for `step` and `result`, with the function and its gradient evaluated once.
 
         Examples:
-            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, {}, "gd", gtol=1e-4)
+            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, method="gd", gtol=1e-4)
             >>> float(solver.result(solver.init()).value)
             9.0
         """
-        return self._start()
+        return self._init()
 
     def step(self, state: SolverState) -> SolverState:
         """The state after one more step. A state that has stopped stays as it is.
@@ -124,7 +122,7 @@ class Solver:
             A state with the same structure, shapes and dtypes, so a compiled loop can carry it.
 
         Examples:
-            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, {}, "gd", gtol=1e-4)
+            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, method="gd", gtol=1e-4)
             >>> int(solver.result(solver.step(solver.init())).steps)
             1
         """
@@ -141,18 +139,35 @@ class Solver:
             stops.
 
         Examples:
-            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, {}, "gd", gtol=1e-4)
+            >>> solver = rgeo.solvers.Solver(lambda x: (x - 3) ** 2, 0.0, method="gd", gtol=1e-4)
             >>> solver.result(solver.init()).message
             'still running'
         """
-        result = self._loop.result(state)
-        return dataclasses.replace(result, x=self._space.stored(result.x))
+        return finished(self._space, self._problem, self._result(state))
+
+
+@compiled
+@full_precision
+def _init(problem: Problem) -> SolverState:
+    return problem.loop().init(problem.is_member())
+
+
+@compiled
+@full_precision
+def _step(problem: Problem, state: SolverState) -> SolverState:
+    return problem.loop().step(state)
+
+
+@compiled
+@full_precision
+def _result(problem: Problem, state: SolverState) -> Result:
+    return problem.unpacked(problem.loop().result(state))
 
 
 def minimize(
     fun: Callable[..., Any],
     x0: PyTree,
-    manifolds: Manifolds,
+    manifolds: Manifolds | None = None,
     method: str | Method = "lbfgs",
     max_steps: int = 1000,
     gtol: ArrayLike | None = None,
@@ -166,19 +181,23 @@ def minimize(
     preconditioner: Preconditioner | None = None,
     equality: Callable[..., PyTree] | None = None,
     inequality: Callable[..., PyTree] | None = None,
+    bounds: Any = None,
 ) -> Result:
     """Finds a local minimum of a function of a pytree over its manifolds.
 
-    Each call compiles. For many solves, call it inside `jax.jit` or `jax.vmap`. The function's
-    matrix products are at full precision unless it says otherwise.
+    The first call compiles. Later ones with the same function do not, even on other data. It runs
+    under `jax.jit` and `jax.vmap`. The function's matrix products are at full precision unless it
+    says otherwise.
 
     The result's `x`, `value` and `aux` have derivatives in `args` and in closed-over values, by the
-    implicit function theorem. They mean nothing unless the solve succeeded.
+    implicit function theorem. They are NaN unless the solve succeeded.
 
     Args:
         fun: Gives one real number from `(x, *args)`.
-        x0: The start: any pytree, on its manifolds. It need not meet further constraints.
-        manifolds: One manifold, or a dict from path patterns to manifolds. `{}` means none.
+        x0: The start: any pytree, on its manifolds. It need not meet further constraints, and is
+            moved into its bounds.
+        manifolds: One manifold, or a dict from path patterns to manifolds. By default all
+            leaves are flat.
         method: "gd", "nesterov", "cg", "lbfgs" or "trust_region" for a smooth function, "cma_es"
             for one without derivatives, or one of the methods in `rgeo.solvers`.
         max_steps: The step limit.
@@ -195,6 +214,8 @@ def minimize(
             Hessian on it. It must be linear, symmetric and positive in `u`.
         equality: Gives, from `(x, *args)`, real arrays whose every entry must be 0.
         inequality: Likewise, arrays whose every entry must be 0 or less.
+        bounds: `(low, high)` for the flat leaves. Each is a number or a tree like `x0`, with
+            infinity where there is no bound. The function is never evaluated beyond them.
 
     Returns:
         A `rgeo.solvers.Result`. Failure is its `status`, not an exception.
@@ -214,15 +235,47 @@ def minimize(
         and Boumal, "Simple Algorithms for Optimization on Riemannian Manifolds with Constraints"
         (2019).
     """
-    solver = Solver(
-        *(fun, x0, manifolds, method, max_steps, gtol, step_size),
-        args=args,
-        grad=grad,
-        has_aux=has_aux,
-        history=history,
-        progress=progress,
-        preconditioner=preconditioner,
-        equality=equality,
-        inequality=inequality,
+    space = checked_space(x0, manifolds)
+    problem = _pose(
+        *(space, fun, method, max_steps, gtol, step_size, args, grad, has_aux),
+        *(history, progress, preconditioner, equality, inequality, bounds),
     )
-    return solve(solver._loop, solver.init)
+    return solve(space, problem)
+
+
+def _pose(
+    space: Space,
+    fun: Callable[..., Any],
+    method: str | Method,
+    max_steps: int,
+    gtol: ArrayLike | None,
+    step_size: ArrayLike | None,
+    args: tuple[Any, ...],
+    grad: Callable[..., PyTree] | None,
+    has_aux: bool,
+    history: bool,
+    progress: int,
+    preconditioner: Preconditioner | None,
+    equality: Callable[..., PyTree] | None,
+    inequality: Callable[..., PyTree] | None,
+    bounds: Any,
+) -> Problem:
+    if not isinstance(method, Method) and method not in list(_METHODS):
+        raise ValueError(
+            f"method must be one of {', '.join(map(repr, _METHODS))}, or an object such as "
+            f"rgeo.solvers.LBFGS(memory_size=20), but it is {method!r}."
+        )
+    method = method if isinstance(method, Method) else _METHODS[method]
+    _functions.require_tuple(args)
+    functions = Functions(
+        _functions.cost(space, fun, args, has_aux),
+        _functions.gradient(space, grad, args),
+        _functions.on_leaves(space, preconditioner),
+        _functions.constraints(space, equality, inequality, args),
+    )
+    if functions.constraints and not method._smooth:
+        raise ValueError(
+            "equality= and inequality= need a method for smooth functions, such as 'lbfgs', "
+            f"but the method is {type(method).__name__}."
+        )
+    return pose(space, functions, method, bounds, max_steps, gtol, step_size, history, progress)

@@ -1,186 +1,247 @@
 """The function to minimise, and what rounding lets a solver see of it."""
 
+import copy
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import match
-from rgeo._leaves.paths import PyTree
-from rgeo._leaves.space import Arrays, Space, add, flat_inner, overlap, scale
-from rgeo._numerics import ranges
+from rgeo._leaves.space import Arrays, add, overlap, scale
 from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.loops import when
-from rgeo._numerics.precision import full_precision
-from rgeo.manifolds._shapes import has_boundary
-from rgeo.solvers._linear import Operator
-
-Preconditioner = Callable[[PyTree, PyTree], PyTree]
+from rgeo._numerics.sharding import typed_like
+from rgeo.solvers._domain import (
+    Domain,
+    Limits,
+    Operator,
+    clipped,
+    everywhere,
+    is_stopped,
+    over,
+    times,
+)
 
 
 class Point(NamedTuple):
-    """A point, and all that one evaluation tells of it. Without derivatives, `egrad` is empty."""
+    """A point, and all that one evaluation tells of it.
+
+    Attributes:
+        egrad: The Euclidean gradient. It is empty for a method without derivatives.
+        grad: The Riemannian gradient, without what pushes against a bound.
+    """
 
     x: Arrays
     value: Array
     egrad: Arrays
     grad: Arrays
-    grad_norm: Array
     aux: Any
 
     @property
     def finite(self) -> Array:
-        return jnp.isfinite(self.value) & (jnp.isfinite(self.grad_norm) | (not self.egrad))
+        return everywhere([jnp.isfinite(part) for part in (self.value, *self.grad)])
 
-    @property
-    def downhill(self) -> Arrays:
-        """The direction of steepest descent, at unit length."""
-        return scale(-safe_reciprocal(self.grad_norm), self.grad)
+
+class Scale(NamedTuple):
+    """What a solve has measured of its problem's scales.
+
+    Attributes:
+        units: For each entry, a length in which the curvature along it is about 1, or `None`.
+        sizes: For each entry, its typical size.
+        jitter: How far rounding was seen to move the value at this very point, or 0.
+        slack: The most that rounding is believed to move it, where large terms cancel.
+    """
+
+    units: Arrays | None
+    sizes: Arrays
+    jitter: Array
+    slack: Array
+
+
+class Model(NamedTuple):
+    """The gradient, the Hessian and the user's preconditioner at a point, in some units."""
+
+    gradient: Arrays
+    hessian: Operator
+    precondition: Operator | None
 
 
 class Objective:
-    """`fun` on a `Space`. `grad`, if given, returns what `jax.grad(fun)` would."""
+    """`fun` gives a value and an auxiliary output. `grad` gives what `jax.grad` would.
+
+    Attributes:
+        scale: What is known of the scales, or `None`.
+    """
+
+    scale: Scale | None = None
 
     def __init__(
         self,
-        space: Space,
-        fun: Callable[[PyTree], Any],
-        grad: Callable[[PyTree], PyTree] | None = None,
-        has_aux: bool = False,
-        preconditioner: Preconditioner | None = None,
+        domain: Domain,
+        fun: Callable[[Arrays], tuple[Array, Any]],
+        grad: Callable[[Arrays], Arrays] | None = None,
+        preconditioner: Callable[[Arrays, Arrays], Arrays] | None = None,
     ) -> None:
-        if not (preconditioner is None or callable(preconditioner)):
-            raise ValueError(
-                "preconditioner must be a function f(x, u) that returns a tree like u, but it is "
-                f"a {type(preconditioner).__name__}."
-            )
-        self.space, self._fun, self._grad, self._has_aux = space, fun, grad, has_aux
-        self._preconditioner = preconditioner
-        self.differentiate = traced_once(full_precision(self._differentiate))
+        self.domain, self.fun, self.grad, self.given = domain, fun, grad, preconditioner
+        self.differentiate = traced_once(self._differentiate)
         self.evaluate = traced_once(self._evaluate)
 
+    def with_scale(self, known: Scale) -> Self:
+        twin = copy.copy(self)
+        twin.scale = known
+        return twin
+
+    # Values and derivatives
+
     def point(self, x: Arrays, value: Array, egrad: Arrays, aux: Any = None) -> Point:
-        grad = self.space.each("gradient", x, egrad)
-        value = jnp.asarray(value, self.space.dtype)
-        return Point(x, value, egrad, grad, self.space.norm(x, grad), aux)
+        at = Point(x, jnp.asarray(value, self.domain.dtype), egrad, egrad, aux)
+        return at._replace(grad=self.restrict(at, self.domain.each("gradient", x, egrad)))
 
     def shown(self, at: Point) -> tuple[Array, Any]:
         """The value and the auxiliary output that the user is to see."""
         return at.value, at.aux
 
-    def hessian(self, at: Point) -> Operator:
-        """The Riemannian Hessian, as a function. Making it takes one evaluation."""
-        product = self.gradient_change(at)
-        return lambda u: self.space.each("hessian", at.x, at.egrad, product(u), u)
+    def grad_norm(self, at: Point) -> Array:
+        return self.domain.norm(at.x, at.grad)
 
-    def gradient_change(self, at: Point, surely: bool = False) -> Operator:
-        """The Euclidean Hessian, as a function.
+    def scaled_gradient(self, at: Point, units: Arrays) -> Arrays:
+        """Scaling comes before the metric, in which an unscaled gradient may underflow."""
+        return self.restrict(at, self.domain.each("gradient", at.x, times(units, at.egrad)))
 
-        With `surely`, a difference of gradients stands in where autodiff has no finite answer, as
-        for a callback or at repeated eigenvalues.
+    def gradient_change(self, at: Point) -> Operator:
+        """The Euclidean Hessian, as a function. Making it takes one evaluation.
+
+        A difference of gradients stands in where JAX has no second derivative, as for a callback.
         """
+        domain = self.domain
 
         def difference(u: Arrays) -> Arrays:
-            largest = self.space.largest(u)
-            unit = scale(safe_reciprocal(largest), u)
-            length = self.space.epsilon**0.5 * self.extent(at.x, unit, 0)
-            length = jnp.where(length > 0, length, self.space.epsilon**0.5)
-            change = add(self.differentiate(add(at.x, length, unit))[1], -1, at.egrad)
-            return scale(largest / length, change)
+            length = domain.epsilon**0.5 * overlap(at.x, u) * safe_reciprocal(overlap(u, u))
+            length = jnp.where(length > 0, length, domain.epsilon**0.5 / domain.largest(u))
+            near = clipped(add(at.x, length, u), self.limits(at))
+            return scale(1 / length, add(self.differentiate(near)[1], -1, at.egrad))
 
         try:
-            product = jax.linearize(lambda x: self.differentiate(x)[1], at.x)[1]
+            product = jax.linearize(self._whole_egrad, at.x)[1]
         except (NotImplementedError, TypeError, ValueError):
-            if surely:
-                return difference
-            raise
+            return difference
+        return lambda u: product(list(map(typed_like, u, at.x)))
 
-        def mended(u: Arrays) -> Arrays:
-            found = product(u)
-            return when(jnp.isnan(self.space.largest(found)), lambda _: difference(u), found)
+    def scaled_hessian(self, at: Point, change: Operator, units: Arrays, u: Arrays) -> Arrays:
+        """The Riemannian Hessian on `u`, in these units. `change` is the Euclidean one."""
+        u = times(units, u)
+        return self.domain.each("hessian", at.x, times(units, at.egrad), times(units, change(u)), u)
 
-        return mended if surely else product
-
-    def preconditioner(self, x: Arrays) -> Operator | None:
-        """The user's guess at the inverse Hessian at `x`, if there is one."""
-        space, given = self.space, self._preconditioner
-
-        def apply(u: Arrays) -> Arrays:
-            tree = space.tree(x)
-            found = full_precision(given)(tree, space.mirror(u))  # type: ignore[arg-type]
-            match(found, tree, space.leaves, "a result of the preconditioner")
-            return space.each("project_tangent", x, space.arrays(found))
-
-        return given and apply
-
-    def precondition(self, x: Arrays, u: Arrays) -> Arrays:
-        given = self.preconditioner(x)
-        return given(u) if given else u
-
-    def extent(self, x: Arrays, unit: Arrays, least: ArrayLike = 1) -> Array:
-        """How far along `unit` the coordinates change by their own size; `least` or more."""
-        ratio = overlap(x, unit) * safe_reciprocal(flat_inner(unit, unit))
-        return jnp.where(jnp.isfinite(ratio), jnp.maximum(least, ratio), least).astype(
-            self.space.dtype
+    def model(self, at: Point, change: Operator, units: Arrays) -> Model:
+        """Among the entries that are free to move."""
+        given = self.preconditioner(at)
+        return Model(
+            self.restrict(at, self.scaled_gradient(at, units)),
+            lambda u: self.restrict(at, self.scaled_hessian(at, change, units, u)),
+            given and (lambda u: over(given(over(u, units)), units)),
         )
 
-    def is_blurred(self, start: Point, end: Point, relative_length: Array) -> Array:
-        """Whether rounding may hide the change in value, which must then come from slopes.
+    # Bounds
+
+    def limits(self, at: Point) -> Limits:
+        """Where a step from this point stops."""
+        return self.domain.bounds
+
+    def held(self, at: Point) -> list[Array | None]:
+        """For each entry, whether the gradient pushes it against a bound that it is on."""
+        return [
+            ends and (is_stopped(x, -g, ends) | (ends[0] == ends[1]))
+            for x, g, ends in zip(at.x, at.egrad, self.domain.bounds, strict=True)
+        ]
+
+    def restrict(self, at: Point, u: Arrays) -> Arrays:
+        """`u`, with 0 for the entries that are held."""
+        pairs = zip(self.held(at), u, strict=True)
+        return [part if held is None else jnp.where(held, 0, part) for held, part in pairs]
+
+    def tangent(self, at: Point, u: Arrays) -> Arrays:
+        """The part of any arrays along which the point can move."""
+        return self.restrict(at, self.domain.each("project_tangent", at.x, u))
+
+    def retract(self, at: Point, u: Arrays) -> Arrays:
+        return clipped(self.domain.retract(at.x, u), self.limits(at))
+
+    def room(self, at: Point, u: Arrays) -> Array:
+        """The multiple of `u` that just reaches the first bound ahead."""
+        found = [jnp.full_like(at.value, jnp.inf)]
+        for x, part, ends in zip(at.x, u, self.limits(at), strict=True):
+            if ends:
+                ahead = (jnp.where(part < 0, *ends) - x) / jnp.where(part == 0, 1, part)
+                least = jnp.min(ahead, where=(ahead > 0) & (part != 0), initial=jnp.inf)
+                found.append(least.astype(at.value.dtype))
+        return (1 + 4 * self.domain.epsilon) * functools.reduce(jnp.minimum, found)
+
+    # Scales
+
+    @property
+    def units(self) -> Arrays:
+        known = self.scale and self.scale.units
+        return known or [jnp.ones_like(part.real) for part in self.domain.start]
+
+    def preconditioner(self, at: Point) -> Operator | None:
+        """The user's guess at the inverse Hessian at this point, if there is one."""
+        given = self.given
+        return given and (lambda u: self.tangent(at, given(at.x, u)))
+
+    def inverse_hessian(self, at: Point) -> Operator | None:
+        """The user's guess, or else the diagonal that the units give, if they are known."""
+        if self.given or not (self.scale and self.scale.units):
+            return self.preconditioner(at)
+        return lambda u: times(self.units, times(self.units, u))
+
+    def normalized(self, at: Point, u: Arrays) -> tuple[Arrays, Array]:
+        """A step at length 1 in the units, and its length."""
+        size = self.domain.norm(at.x, over(u, self.units))
+        return scale(safe_reciprocal(size), u), size
+
+    def extent(self, at: Point, unit: Arrays) -> Array:
+        """How far along `unit`, which has length 1, the entries change by their own size."""
+        if self.scale:
+            sizes = over(self.scale.sizes, self.units)
+        else:
+            pairs = zip(self.domain.is_flat, at.x, strict=True)
+            sizes = [jnp.maximum(jnp.abs(x) if flat else 0 * x.real, 1) for flat, x in pairs]
+        moved = times(sizes, over(unit, self.units))
+        return jnp.sqrt(self.domain.inner(at.x, moved, moved))
+
+    # Rounding
+
+    def noise(self, at: Point) -> Array:
+        """How far rounding the value, and the point, may move the value."""
+        rounding = self.domain.epsilon * (jnp.abs(at.value) + overlap(at.x, at.egrad) / 4)
+        seen = self.scale.jitter if self.scale else 0
+        return 16 * (rounding + jnp.finfo(self.domain.dtype).tiny) + seen
+
+    def is_blurred(self, change: Array, noise: Array, relative_length: Array) -> Array:
+        """Whether rounding may hide a change in value, which must then come from slopes.
 
         Near a minimum the value stops changing when the point has only half its digits. A short
         step counts too, since a value that is a difference is rounded by more than it shows.
         """
-        short = relative_length <= 4 * self.space.epsilon**0.5
-        return (jnp.abs(end.value - start.value) <= self.noise(start)) | short
-
-    def noise(self, at: Point) -> Array:
-        """How far rounding the value, and the point, may move the value."""
-        rounding = self.space.epsilon * (jnp.abs(at.value) + overlap(at.x, at.egrad) / 4)
-        return 16 * (rounding + jnp.finfo(self.space.dtype).tiny)
-
-    def has_run_away(self, at: Point) -> Array:
-        """Whether the value, or a leaf, has gone most of the way to the end of the range."""
-        flags = [at.value < -ranges.safe_to_factorize(at.value)]
-        for leaf, *ends in zip(self.space.leaves.values(), self.space.start, at.x, strict=True):
-            (start, end), far = map(jnp.abs, ends), ranges.longest_step(ends[1].real)
-            flags.append(jnp.any((end > far) & (end * self.space.epsilon > start)))
-            if has_boundary(leaf.manifold):
-                size = jnp.max(end, initial=0)
-                flags.append(
-                    (size < 1 / far) & (size < self.space.epsilon * jnp.max(start, initial=0))
-                )
-        return functools.reduce(jnp.logical_or, flags)
+        short = relative_length <= 4 * self.domain.epsilon**0.5
+        slack = self.scale.slack if self.scale else jnp.inf
+        return jnp.abs(change) <= noise + jnp.where(short, slack, 0)
 
     def _evaluate(self, x: Arrays) -> Point:
         (value, aux), egrad = self.differentiate(x)
         return self.point(x, value, egrad, aux)
 
     def _differentiate(self, x: Arrays) -> tuple[tuple[Array, Any], Arrays]:
-        if self._grad is None:
-            output, egrad = jax.value_and_grad(self.value, has_aux=True)(x)
+        if self.grad is None:
+            output, egrad = jax.value_and_grad(self.fun, has_aux=True)(x)
         else:
-            tree = self.space.tree(x)
-            output, given = self.value(x), self._grad(tree)
-            match(given, tree, self.space.leaves, "a gradient")
-            egrad = self.space.arrays(given)
+            output, egrad = self.fun(x), self.grad(x)
         return output, [jnp.conj(part) for part in egrad]
 
-    def value(self, x: Arrays) -> tuple[Array, Any]:
-        """The value and the auxiliary output, with no derivative."""
-        output = self._fun(self.space.tree(x))
-        if self._has_aux != (isinstance(output, tuple | list) and len(output) == 2):
-            raise ValueError(
-                "The function must return one number, or a pair of it and anything else with "
-                f"has_aux=True. Here has_aux is {self._has_aux}, and it returns "
-                f"{jax.tree.structure(output)}."
-            )
-        value, aux = output if self._has_aux else (output, None)
-        return self.space.number(value), aux
+    def _whole_egrad(self, x: Arrays) -> Arrays:
+        return self.differentiate(x)[1]
 
 
 class Altered(Objective):
@@ -188,15 +249,7 @@ class Altered(Objective):
 
     def __init__(self, plain: Objective) -> None:
         self.plain = plain
-        super().__init__(
-            plain.space, plain._fun, plain._grad, plain._has_aux, plain._preconditioner
-        )
-
-
-def with_args(f: Callable[..., Any], args: tuple[Any, ...]) -> Callable[[PyTree], Any]:
-    if not isinstance(args, tuple):
-        raise ValueError(f"args must be a tuple, but it is {type(args).__name__}. Write (arg,).")
-    return lambda x: f(x, *args)
+        super().__init__(plain.domain, plain.fun, plain.grad, plain.given)
 
 
 def traced_once(f: Callable[..., Any]) -> Callable[..., Any]:

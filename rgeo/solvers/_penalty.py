@@ -4,100 +4,97 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rgeo._leaves import patterns
-from rgeo._leaves.assignment import curved_name
 from rgeo._leaves.paths import Path, show
 from rgeo._leaves.space import Arrays, Space, add, scale, total
-from rgeo._numerics.arguments import is_plain_zero, require_non_negative
-from rgeo.manifolds._derived import has
-from rgeo.manifolds._moves import take_step
-from rgeo.manifolds._shrink import shrink
+from rgeo._numerics.arguments import is_plain_zero, is_traced, require_non_negative
+from rgeo._numerics.guards import safe_reciprocal
+from rgeo.manifolds.base import has
+from rgeo.solvers._blocks import broadcasts_to
+from rgeo.solvers._domain import Limits, is_stopped, times
 from rgeo.solvers._objective import Altered, Objective, Point
 
 
 class Penalized(Altered):
     """A point's `egrad` is the smooth part's, and its `grad` the least subgradient of the whole.
 
+    While the signs stay, the whole is smooth. So for Newton's steps, 0 is a bound like any other.
+    A penalised leaf that is curved takes no such steps.
+
     Attributes:
-        weights: For each leaf, an array of its shape, or `None` if it has no penalty.
+        weights: For each array, one of its shape, or `None` if it has no penalty.
     """
 
-    def __init__(self, plain: Objective, l1: Any) -> None:
+    def __init__(self, plain: Objective, weights: list[Array | None]) -> None:
         super().__init__(plain)
-        chosen = patterns.choose(patterns.flatten(l1), dict(self.space.leaves))
-        self.weights = [
-            _weights(self.space, path, chosen.get(path, 0), x)
-            for path, x in zip(self.space.leaves, self.space.start, strict=True)
-        ]
+        self.weights = weights
 
     def penalty(self, x: Arrays) -> Array:
         pairs = zip(self.weights, x, strict=True)
         terms = [weights * jnp.abs(part) for weights, part in pairs if weights is not None]
-        return total([jnp.zeros((), self.space.dtype), *terms])
+        return total([jnp.zeros((), self.domain.dtype), *terms])
 
     def step(self, at: Point, rates: Arrays) -> tuple[Arrays, Arrays]:
         """The proximal step for each unit of rate, and its end."""
-        leaves = zip(self.space.leaves.values(), at.x, at.egrad, at.grad, strict=True)
-        found = [
-            (-grad, take_step(leaf.manifold, x, -rate.astype(x.dtype) * grad))
-            if weights is None
-            else shrink(leaf.manifold, x, egrad, weights.astype(x.dtype), rate.astype(x.dtype))
-            for (leaf, x, egrad, grad), weights, rate in zip(
-                leaves, self.weights, rates, strict=True
-            )
-        ]
-        return [step for step, _ in found], [end for _, end in found]
+        steps, ends = [], []
+        for i, manifold in enumerate(self.domain.manifolds):
+            x, weights, rate = at.x[i], self.weights[i], rates[i].astype(at.x[i].dtype)
+            if weights is None:
+                step, end = -at.grad[i], manifold._take_step(x, -rate * at.grad[i])
+            else:
+                step, end = manifold._shrink(x, at.egrad[i], weights.astype(x.dtype), rate)
+            if bounds := self.domain.bounds[i]:
+                end = jnp.clip(end, *bounds)
+                stopped = is_stopped(end, step, bounds)
+                step = jnp.where(stopped, (end - x) * safe_reciprocal(rate), step)
+            steps.append(step)
+            ends.append(end)
+        return steps, ends
+
+    def scaled_gradient(self, at: Point, units: Arrays) -> Arrays:
+        return times(units, at.grad)
+
+    def limits(self, at: Point) -> Limits:
+        found = list(self.domain.bounds)
+        for i, (x, weights) in enumerate(zip(at.x, self.weights, strict=True)):
+            if weights is not None and self.domain.is_flat[i] and not jnp.iscomplexobj(x):
+                low, high = found[i] or (-jnp.inf, jnp.inf)
+                side = jnp.where(weights > 0, jnp.where(x == 0, -at.grad[i], x), 0)
+                low = jnp.maximum(low, jnp.where(side > 0, 0 * x, -jnp.inf))
+                found[i] = low, jnp.minimum(high, jnp.where(side < 0, 0 * x, jnp.inf))
+        return found
+
+    def held(self, at: Point) -> list[Array | None]:
+        found: list[Array | None] = []
+        for i, (x, weights) in enumerate(zip(at.x, self.weights, strict=True)):
+            on_edge = jnp.zeros_like(x, bool) if weights is None else (x == 0) & (weights > 0)
+            if bounds := self.domain.bounds[i]:
+                on_edge |= (x == bounds[0]) | (x == bounds[1])
+            is_whole = weights is not None and not self.domain.is_flat[i]
+            found.append(on_edge & (at.grad[i] == 0) | is_whole)
+        return found
 
     def _evaluate(self, x: Arrays) -> Point:
         (value, aux), egrad = self.differentiate(x)
-        steps = self.step(self.point(x, value, egrad), scale(0, x))[0]
-        parts = zip(self.weights, egrad, steps, strict=True)
-        least = [plain if weights is None else -step for weights, plain, step in parts]
-        # Thresholding would hide a gradient that is not finite.
-        least = add(least, 1, [jnp.where(jnp.isfinite(part), 0, part) for part in egrad])
-        return self.point(x, value + self.penalty(x), least, aux)._replace(egrad=egrad)
-
-
-class Face(Objective):
-    """The penalised function round `x`, where it is smooth, and constant beyond.
-
-    Zeros are held, and so are penalised leaves that are curved. Other entries stop at 0.
-
-    Attributes:
-        held: For each entry, whether it is held.
-    """
-
-    def __init__(self, whole: Penalized, x: Arrays) -> None:
-        super().__init__(whole.space, whole._fun, whole._grad, whole._has_aux)
-        self._whole, self._x = whole, x
-        self.held = [
-            jnp.zeros_like(part, bool)
-            if weights is None
-            else ((part == 0) & (weights > 0)) | bool(curved_name(leaf.manifold))
-            for leaf, part, weights in zip(
-                self.space.leaves.values(), x, whole.weights, strict=True
+        smooth = Point(x, value, egrad, self.domain.each("gradient", x, egrad), aux)
+        steps = self.step(smooth, scale(0, x))[0]
+        grad = [
+            -step if weights is None else manifold.gradient(point, -step)
+            for manifold, point, weights, step in zip(
+                self.domain.manifolds, x, self.weights, steps, strict=True
             )
         ]
+        # Thresholding would hide a gradient that is not finite.
+        grad = add(grad, 1, [jnp.where(jnp.isfinite(part), 0, part) for part in egrad])
+        return smooth._replace(value=value + self.penalty(x), grad=grad)
 
-    def confined(self, y: Arrays) -> tuple[Arrays, Arrays]:
-        """The point that `y` stands for, and which of its entries follow `y`."""
-        points, free = [], []
-        for part, x, held, weights in zip(y, self._x, self.held, self._whole.weights, strict=True):
-            crossed = held if weights is None else (weights > 0) & ~same_side(x, part)
-            points.append(jnp.where(held, x, jnp.where(crossed, 0, part)))
-            free.append(~held & ~crossed)
-        return points, free
-
-    def _differentiate(self, x: Arrays) -> tuple[tuple[Array, Any], Arrays]:
-        y, free = self.confined(x)
-        (value, aux), egrad = self._whole.differentiate(y)
-        penalty, slope = jax.value_and_grad(self._whole.penalty)(y)
-        whole = add(egrad, 1, [jnp.conj(part) for part in slope])
-        return (value + penalty, aux), [
-            jnp.where(*pair, 0) for pair in zip(free, whole, strict=True)
-        ]
+    def _whole_egrad(self, x: Arrays) -> Arrays:
+        """The magnitude of a complex entry bends."""
+        slopes = [jnp.conj(part) for part in jax.grad(self.penalty)(x)]
+        return add(self.differentiate(x)[1], 1, slopes)
 
 
 def same_side(x: Array, y: Array) -> Array:
@@ -105,21 +102,28 @@ def same_side(x: Array, y: Array) -> Array:
     return (jnp.conj(jnp.sign(x)) * jnp.sign(y)).real > 0
 
 
-def _weights(space: Space, path: Path, given: Any, x: Array) -> Array | None:
+def read_weights(space: Space, l1: Any) -> list[Any]:
+    """For each leaf, weights that broadcast to it, or `None` if it has no penalty."""
+    chosen = patterns.choose(patterns.flatten(l1), dict(space.leaves))
+    pairs = zip(space.leaves, space.start, strict=True)
+    return [_weights(space, path, chosen.get(path, 0), x) for path, x in pairs]
+
+
+def _weights(space: Space, path: Path, given: Any, x: Array) -> Any:
     manifold = space.leaves[path].manifold
     if is_plain_zero(given):
         return None
     require_non_negative(**{f"l1 for leaf {show(path)}": given})
-    if not has(manifold, "shrink"):
+    if not has(manifold, "_shrink"):
         raise ValueError(
             f"Leaf {show(path)} is on {manifold}, but an l1 weight needs Euclidean, Stiefel or a "
             "Sphere without a subspace. Give the weight to other leaves alone, as in "
             "l1={'name': 0.1}."
         )
-    try:
-        return jnp.broadcast_to(jnp.asarray(given, x.real.dtype), x.shape)
-    except ValueError:
+    weights = (jnp if is_traced(given) else np).asarray(given, jnp.finfo(x.dtype).dtype)
+    if not broadcasts_to(weights.shape, x.shape):
         raise ValueError(
             f"Leaf {show(path)} has shape {x.shape}, but its l1 weight has shape "
-            f"{jnp.shape(given)}. Give one number, or an array that broadcasts to the leaf."
-        ) from None
+            f"{weights.shape}. Give one number, or an array that broadcasts to the leaf."
+        )
+    return weights

@@ -3,43 +3,41 @@
 import dataclasses
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.assignment import curved_name
 from rgeo._leaves.space import Arrays, Space, add, scale, select
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.loops import when
+from rgeo.solvers._blocks import Blocks
+from rgeo.solvers._domain import Domain, everywhere, times
+from rgeo.solvers._line_search import Step
 from rgeo.solvers._method import Method, Move
 from rgeo.solvers._objective import Objective, Point
-from rgeo.solvers._penalty import Face, Penalized, same_side
-from rgeo.solvers._probing import rounding
-from rgeo.solvers._result import Status
-from rgeo.solvers._units import PROBES, balance, everywhere, scatter, sizes, times
-from rgeo.solvers._verdict import Finding, examine
+from rgeo.solvers._penalty import Penalized, read_weights, same_side
+from rgeo.solvers._units import scatter
 
 # A step may rise to the highest of so many earlier values.
 _RECENT = 8
-# After so many steps with the same signs, the point is examined.
+# After so many steps with the same signs, the point is tested.
 _CALM = 16
-# After so many steps, the units are measured again.
-_STALE = 64
-_PATIENCE = 200
+# After so many steps in which neither the value nor the gradient norm fell, it has stopped gaining.
+_PATIENCE = 64
 
 
 class _Memory(NamedTuple):
-    """An entry's rate is `rate` times its `ease`, which is about the inverse of its curvature."""
+    """An entry's rate is `rate` over about its curvature."""
 
     rate: Array
-    ease: Arrays
     recent: Array
     least: Array  # The least gradient norm since the last visible gain.
-    age: Array
+    is_first: Array
     calm: Array
-    idle: Array  # For how many steps neither the value nor the gradient norm has fallen.
+    idle: Array
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class ProximalGradient(Method):
     """Minimises a smooth function plus a weighted sum of the entries' magnitudes.
@@ -72,111 +70,97 @@ class ProximalGradient(Method):
     l1: Any
 
     _smooth: ClassVar[bool] = False
+    _descends: ClassVar[bool] = False
+    _first_test: ClassVar[int] = 1
 
-    def _objective(self, given: Objective, gtol: ArrayLike | None) -> Objective:
-        if given.preconditioner(given.space.start):
+    def _checked(self, space: Space, given: set[str]) -> Method:
+        if "preconditioner" in given:
             raise ValueError(
                 "ProximalGradient scales each entry itself, and has no preconditioner."
             )
-        return Penalized(given, self.l1)
+        return ProximalGradient(read_weights(space, self.l1))
 
-    def _init(self, space: Space, step_size: ArrayLike | None) -> _Memory:
-        none, one = jnp.zeros((), jnp.int32), jnp.ones((), space.dtype)
-        ease = [jnp.ones_like(part.real) for part in space.start]
-        rate = one * jnp.asarray(0.5 if step_size is None else step_size, space.dtype)
-        recent = jnp.full(_RECENT, -jnp.inf, space.dtype)
-        return _Memory(rate, ease, recent, jnp.inf * one, none, none, none)
+    def _is_tested(self, gtol: ArrayLike | None, step_size: ArrayLike | None) -> bool:
+        return gtol is None or step_size is None
 
-    def _resume(self, space: Space, memory: _Memory, step_size: ArrayLike | None) -> _Memory:
-        return memory._replace(recent=jnp.full_like(memory.recent, -jnp.inf))
+    def _kinds(self, space: Space) -> list[Any]:
+        return [weights is None for weights in self.l1]
+
+    def _objective(self, given: Objective, blocks: Blocks) -> Objective:
+        firsts = enumerate(self.l1[places[0]] for places in blocks.members)
+        return Penalized(given, [w if w is None else blocks.block(self.l1, i) for i, w in firsts])
+
+    def _init(self, domain: Domain, step_size: ArrayLike | None) -> _Memory:
+        none, one = jnp.zeros((), jnp.int32), jnp.ones((), domain.dtype)
+        rate = one * jnp.asarray(0.5 if step_size is None else step_size, domain.dtype)
+        rest = jnp.inf * one, jnp.array(True), none, none
+        return _Memory(rate, jnp.full(_RECENT, -jnp.inf, domain.dtype), *rest)
+
+    def _resume(self, memory: _Memory, step: Step) -> _Memory:
+        recent = jnp.where(step.length > 0, -jnp.inf, memory.recent)
+        return memory._replace(recent=recent)
 
     def _move(self, objective: Any, start: Point, memory: _Memory, step_size: Any) -> Move:
-        space, x, fixed = objective.space, start.x, step_size is not None
-        ease, products = memory.ease, jnp.zeros((), jnp.int32)
-        if not fixed:
-            stale = memory.age % _STALE == 0
-            ease, products = when(stale, lambda _: _ease(objective, start), (ease, products))
-        rates = scale(memory.rate, ease)
+        domain, x, fixed = objective.domain, start.x, step_size is not None
+        rates = scale(memory.rate, objective.units if fixed else _ease(objective, start))
         heading, y = objective.step(start, rates)
+        shaken = None if fixed else _shaken(objective, x)
+        y, is_shaken = (
+            (select(memory.is_first, shaken, y), memory.is_first) if shaken else (y, False)
+        )
         end, step = objective.evaluate(y), times(rates, heading)
 
         # A penalised leaf's heading is in the surrounding space's metric, which may not be its own.
-        headings = zip(objective.weights, heading, space.each("gradient", x, heading), strict=True)
+        headings = zip(objective.weights, heading, domain.each("gradient", x, heading), strict=True)
         downhill = [plain if w is None else own for w, plain, own in headings]
 
         noise, recent = objective.noise(start), jnp.roll(memory.recent, 1).at[0].set(start.value)
-        allowed = recent.max() + noise - space.inner(x, step, downhill) / 1024
-        taken = (end.finite & (end.value <= allowed)) | fixed
+        allowed = recent.max() + noise - domain.inner(x, step, downhill) / 1024
+        taken = (end.finite & ((end.value <= allowed) | is_shaken)) | fixed
         # Where an entry keeps its sign, the change of the gradient shows the curvature.
         pairs = zip(objective.weights, x, y, strict=True)
         smooth = [jnp.array(True) if w is None else same_side(a, b) | (w == 0) for w, a, b in pairs]
         along = times(smooth, step)
-        change = times(smooth, add(space.transport(y, x, end.grad), -1, start.grad))
-        fall, bend = space.inner(x, along, downhill), space.inner(x, along, change)
-        growth = jnp.where(bend > 0, fall / bend, jnp.where(fall > 0, 4, 1))
+        change = times(smooth, add(domain.each("transport", y, x, end.grad), -1, start.grad))
+        fall, bend = domain.inner(x, along, downhill), domain.inner(x, along, change)
+        growth = jnp.where(bend > 0, fall * safe_reciprocal(bend), jnp.where(fall > 0, 4, 1))
         rate = memory.rate * jnp.where(taken, jnp.clip(growth, 1e-3, 1e3), 0.25)
 
         gained = end.value < recent.min(where=recent > -jnp.inf, initial=jnp.inf) - noise
-        progress = taken & (gained | (end.grad_norm < 0.9 * memory.least))
+        grad_norm = objective.grad_norm(end)
+        progress = taken & (gained | (grad_norm < 0.9 * memory.least))
         same = everywhere([flag | (a == b) for flag, a, b in zip(smooth, x, y, strict=True)])
         kept = _Memory(
-            memory.rate if fixed else jnp.minimum(rate, space.epsilon**-2),
-            ease,
+            memory.rate if fixed else jnp.clip(rate, domain.epsilon**2, domain.epsilon**-2),
             recent,
-            jnp.where(progress, end.grad_norm, memory.least),
-            memory.age + 1,
+            jnp.where(progress, grad_norm, memory.least),
+            jnp.zeros_like(memory.is_first),
             jnp.where(same | ~taken, memory.calm + 1, 0),
             jnp.where(progress, 0, memory.idle + 1),
         )
-        due = (kept.calm % _CALM == _CALM - 1) | (kept.age % (4 * _STALE) == 0)
-        stuck = _is_stuck(kept)
-        return Move(
-            select(taken, end, start), kept, stuck, 1 + jnp.sign(products), products, True, due=due
-        )
-
-    def _examine(self, objective: Any, at: Point, memory: _Memory, may_polish: Array) -> Finding:
-        """What is held must have no slope beyond rounding; the rest is examined as if smooth."""
-        space, x, face = objective.space, at.x, Face(objective, at.x)
-        blur = rounding(objective, at, [jnp.ones_like(part.real) for part in x])[1]
-        pairs = zip(objective.weights, at.egrad, strict=True)
-        forces = [(jnp.abs(g) + (0 if w is None else w)).astype(g.dtype) for w, g in pairs]
-        # Mixed signs keep their size on the way through the tangent space and the metric.
-        forces = space.each("gradient", x, times(list(map(jnp.sign, scatter(x, 0))), forces))
-        limits = add(scale(4, blur), 16 * space.epsilon, sizes(space, x, forces))
-        flat = [a <= b for a, b in zip(sizes(space, x, at.grad), limits, strict=True)]
-        holds = everywhere([ok | ~held for ok, held in zip(flat, face.held, strict=True)])
-
-        no, verdict = jnp.array(False), jnp.asarray(int(Status.CONVERGED), jnp.int32)
-        found = Finding(at, no, no, verdict)
-        leaves = zip(objective.weights, space.leaves.values(), strict=True)
-        if any(w is None or not curved_name(leaf.manifold) for w, leaf in leaves):
-            found = examine(face, face.evaluate(x), may_polish & ~everywhere(flat))
-            found = found._replace(end=objective.evaluate(face.confined(found.end.x)[0]))
-
-        slight = space.inner(x, at.grad, times(memory.ease, at.grad)) <= 16 * objective.noise(at)
-        failure = jnp.where(slight, int(Status.STALLED), int(Status.LINE_SEARCH_FAILED))
-        status = jnp.where(holds, found.status, failure)
-        goes_on = (status != int(Status.CONVERGED)) & ~_is_stuck(memory) & (at.grad_norm > 0)
-        status = jnp.where(goes_on, int(Status.RUNNING), status).astype(jnp.int32)
-        return found._replace(status=status, evals=found.evals + PROBES + 2)
+        stuck, due = kept.idle > _PATIENCE, kept.calm % _CALM == _CALM - 1
+        return Move(select(taken, end, start), kept, fall, 1, 0, stuck, True, due)
 
 
-def _is_stuck(memory: _Memory) -> Array:
-    return (memory.idle > _PATIENCE) | (memory.rate == 0)
+def _shaken(objective: Penalized, x: Arrays) -> Arrays | None:
+    """A point close by with the same zeros, if there is a penalised leaf that is curved.
+
+    No curvature is tested on such a leaf, but steps from a random point do not end at a saddle. Lee
+    and others, "First-Order Methods Almost Always Avoid Strict Saddle Points" (2019).
+    """
+    domain, pairs = objective.domain, zip(objective.weights, objective.domain.is_flat, strict=True)
+    sizes = [0 if weights is None or flat else domain.epsilon**0.25 for weights, flat in pairs]
+    steps = [size * part * z for size, part, z in zip(sizes, x, scatter(x, 0), strict=True)]
+    return domain.retract(x, steps) if any(sizes) else None
 
 
-def _ease(objective: Penalized, at: Point) -> tuple[Arrays, Array]:
-    """For each entry, about the inverse of its curvature, and the Hessian products that it took."""
-    units, products = balance(objective, at)
+def _ease(objective: Penalized, at: Point) -> Arrays:
+    """For each entry, about the inverse of its curvature."""
     found = []
-    leaves = objective.space.leaves.values()
-    for leaf, x, unit, weights in zip(leaves, at.x, units, objective.weights, strict=True):
-        ease = unit**2
-        if weights is not None and curved_name(leaf.manifold):
-            # On a curved leaf the penalty bends too.
-            stiffness = weights.max() * safe_reciprocal(jnp.abs(x).max())
-            ease = safe_reciprocal(safe_reciprocal(ease) + stiffness)
-        elif weights is not None:
-            ease = jnp.where(unit > 0, ease, 4 * jnp.abs(x) * safe_reciprocal(weights))
-        found.append(ease)
-    return found, products
+    parts = zip(objective.domain.is_flat, at.x, objective.units, objective.weights, strict=True)
+    for is_flat, x, unit, weights in parts:
+        # On a curved leaf the penalty bends too.
+        bends = weights is not None and not is_flat
+        stiffness = weights.max() * safe_reciprocal(jnp.abs(x).max()) if bends else 0  # type: ignore[union-attr]
+        found.append(1 / (unit**-2 + stiffness))
+    return found

@@ -1,119 +1,142 @@
 """A sum of squares, or of a robust loss, as an objective."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.paths import PyTree, by_path, is_absent, show
-from rgeo._leaves.space import Arrays, Space, total
+from rgeo._leaves.paths import PyTree
+from rgeo._leaves.space import Arrays, total
 from rgeo._numerics.arguments import require_positive
-from rgeo._numerics.dtypes import widen
-from rgeo._numerics.precision import full_precision
 from rgeo._numerics.sharding import typed_like
 from rgeo.solvers._coordinates import flatten
-from rgeo.solvers._objective import Objective, Preconditioner, traced_once
-from rgeo.solvers._units import times
+from rgeo.solvers._domain import Domain, times
+from rgeo.solvers._objective import Objective
 
-# Functions of a squared residual, as in SciPy.
-_LOSSES: dict[str, Callable[[Array], Array]] = {
-    "linear": lambda z: z,
-    "soft_l1": lambda z: 2 * z / (1 + jnp.sqrt(1 + z)),
-    "huber": lambda z: jnp.where(z <= 1, z, 2 * jnp.sqrt(jnp.where(z <= 1, 1, z)) - 1),
-    "cauchy": jnp.log1p,
-    "arctan": jnp.arctan,
+
+class _Formulas(NamedTuple):
+    """One of SciPy's losses of a residual r. No square of an outlier may overflow.
+
+    Attributes:
+        near: The loss as a function of r², up to 1.
+        far: The loss as a function of |r|, above 1.
+        weight: The root of the loss's slope in r², as a function of |r|.
+    """
+
+    near: Callable[[Array], Array]
+    far: Callable[[Array], Array]
+    weight: Callable[[Array], Array]
+
+
+_LOSSES = {
+    "linear": None,
+    "soft_l1": _Formulas(
+        lambda z: 2 * z / (1 + jnp.sqrt(1 + z)),
+        lambda a: 2 * a * jnp.sqrt(1 + (1 / a) ** 2) - 2,
+        lambda a: jnp.hypot(1, a) ** -0.5,
+    ),
+    "huber": _Formulas(lambda z: z, lambda a: 2 * a - 1, lambda a: jnp.maximum(a, 1) ** -0.5),
+    "cauchy": _Formulas(
+        jnp.log1p, lambda a: 2 * jnp.log(a) + jnp.log1p((1 / a) ** 2), lambda a: 1 / jnp.hypot(1, a)
+    ),
+    "arctan": _Formulas(
+        jnp.arctan,
+        lambda a: jnp.pi / 2 - jnp.arctan((1 / a) ** 2),
+        lambda a: jnp.where(a > 1, (1 / a) ** 2, 1) / jnp.hypot(1, jnp.minimum(a, 1 / a) ** 2),
+    ),
 }
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Loss:
+    name: str = dataclasses.field(metadata={"static": True})
+    f_scale: ArrayLike
+
+    @classmethod
+    def checked(cls, name: str, f_scale: ArrayLike) -> "Loss":
+        if name not in list(_LOSSES):
+            known = ", ".join(map(repr, _LOSSES))
+            raise ValueError(f"loss must be one of {known}, but it is {name!r}.")
+        require_positive(f_scale=f_scale)
+        if np.ndim(f_scale):
+            raise ValueError(
+                f"f_scale must be one number, but its shape is {np.shape(f_scale)}. Divide each "
+                "residual by its own scale instead."
+            )
+        return cls(name, f_scale)
 
 
 class Linearized(NamedTuple):
     """The residuals in a row, their change along a vector, and their values at another point.
 
     All are weighted by the root of the loss's slope, so that the squares have the cost's gradient.
+    `pull` is weighted twice: it is how hard each residual pulls on the fit.
     """
 
     residuals: Array
     change: Callable[[Arrays], Array]
     at: Callable[[Arrays], Array]
+    pull: Array
 
 
 class Residuals(Objective):
-    """Half the sum of `loss` over the squares of all that `fun` returns."""
+    """Half the sum of `loss` over all the residuals. `fun` gives them and an auxiliary output.
+
+    A point's `aux` is that pair.
+    """
 
     def __init__(
         self,
-        space: Space,
-        fun: Callable[[PyTree], Any],
-        loss: str,
-        f_scale: ArrayLike,
-        has_aux: bool,
-        preconditioner: Preconditioner | None,
+        domain: Domain,
+        fun: Callable[[Arrays], tuple[PyTree, Any]],
+        loss: Loss,
+        preconditioner: Callable[[Arrays, Arrays], Arrays] | None,
     ) -> None:
-        if loss not in list(_LOSSES):
-            known = ", ".join(map(repr, _LOSSES))
-            raise ValueError(f"loss must be one of {known}, but it is {loss!r}.")
-        require_positive(f_scale=f_scale)
-        if jnp.ndim(f_scale):
-            raise ValueError(
-                f"f_scale must be one number, but its shape is {jnp.shape(f_scale)}. Divide each "
-                "residual by its own scale instead."
-            )
-        self._loss, self._scale = loss, f_scale
-        self._call = traced_once(full_precision(lambda tree: _checked(fun(tree), has_aux)))
-        super().__init__(space, self._cost, None, True, preconditioner)
-
-    def count(self) -> int:
-        """How many real residuals there are."""
-        return len(jax.eval_shape(lambda x: flatten(self._found(x)), self.space.start))
+        self._residuals, self._loss, self._f_scale = fun, _LOSSES[loss.name], loss.f_scale
+        super().__init__(domain, self._cost, None, preconditioner)
 
     def linearized(self, x: Arrays) -> Linearized:
         found, change = jax.linearize(self._found, x)
-        weights = [jnp.sqrt(jax.jvp(self._lost, [z], [1 + 0 * z])[1]) for z in map(_square, found)]
+        weights = self._loss and [self._loss.weight(jnp.abs(r) / self._unit(r)) for r in found]
+
+        def weighted(parts: Arrays) -> Arrays:
+            return times(weights, parts) if weights else parts
 
         def row(parts: Arrays) -> Array:
-            weighted = parts if self._loss == "linear" else times(weights, parts)
-            return flatten(weighted).astype(self.space.dtype)
+            return flatten(weighted(parts)).astype(self.domain.dtype)
 
         return Linearized(
             row(found),
             lambda u: row(change(list(map(typed_like, u, x)))),
             lambda y: row(self._found(y)),
+            row(weighted(found)),
         )
 
     def _found(self, x: Arrays) -> Arrays:
-        return self._call(self.space.tree(x))[0]
+        return jax.tree.leaves(self._residuals(x)[0])
 
-    def _lost(self, squares: Array) -> Array:
-        if self._loss == "linear":
-            return squares
-        unit = jnp.asarray(self._scale, squares.dtype) ** 2
-        return unit * _LOSSES[self._loss](squares / unit)
+    def _unit(self, r: Array) -> Array:
+        return jnp.asarray(self._f_scale, r.real.dtype)
 
-    def _cost(self, tree: PyTree) -> tuple[Array, Any]:
-        found, aux = self._call(tree)
-        return total([self._lost(_square(part)) for part in found]) / 2, aux
+    def _lost(self, r: Array) -> Array:
+        if self._loss is None:
+            return _square(r)
+        unit = self._unit(r)
+        r = r / unit.astype(r.dtype)
+        is_far = jnp.abs(r) > 1
+        near = self._loss.near(_square(jnp.where(is_far, 0, r)))
+        return unit**2 * jnp.where(is_far, self._loss.far(jnp.abs(jnp.where(is_far, r, 1))), near)
+
+    def _cost(self, x: Arrays) -> tuple[Array, Any]:
+        output = self._residuals(x)
+        return total([self._lost(r) for r in jax.tree.leaves(output[0])]) / 2, output
 
 
 def _square(r: Array) -> Array:
     return r.real**2 + r.imag**2 if jnp.iscomplexobj(r) else r**2
-
-
-def _checked(output: Any, has_aux: bool) -> tuple[Arrays, Any]:
-    if has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
-        raise ValueError(
-            "With has_aux=True the function must return a pair of the residuals and anything "
-            f"else, but it returns {jax.tree.structure(output)}."
-        )
-    tree, aux = output if has_aux else (output, None)
-    found = {path: jnp.asarray(r) for path, r in by_path(tree).items() if not is_absent(r)}
-    for path, r in found.items():
-        if not jnp.issubdtype(r.dtype, jnp.inexact):
-            raise ValueError(
-                f"Residuals must be floating-point numbers, but those at {show(path)} are "
-                f"{r.dtype}. Return anything else as the second of a pair, with has_aux=True."
-            )
-    if not sum(r.size for r in found.values()):
-        raise ValueError(f"There are no residuals: the function returns {tree!r}.")
-    return list(map(widen, found.values())), aux

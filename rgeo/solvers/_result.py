@@ -122,6 +122,7 @@ class Result:
         history: A `History` if one was asked for, else `None`.
         violation: With constraints, the largest of |h(x)|, g(x) and 0; else `None`.
         multipliers: With constraints, their `Multipliers`; else `None`.
+        residuals: Of a fit, what its function returns at `x`; else `None`.
 
     Examples:
         >>> fit = rgeo.minimize(lambda x: (x - 3) ** 2, 0.0, {})
@@ -140,6 +141,7 @@ class Result:
     history: History | None
     violation: Array | None = None
     multipliers: Multipliers | None = None
+    residuals: Any = None
 
     @property
     def success(self) -> Array:

@@ -8,18 +8,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from rgeo._leaves.assignment import match
-from rgeo._leaves.membership import check
 from rgeo._leaves.paths import PyTree, by_path, replace
-from rgeo._leaves.patterns import Manifolds, parse
-from rgeo._leaves.space import Space
+from rgeo._leaves.patterns import Manifolds
+from rgeo._leaves.space import Arrays, Space
 from rgeo._numerics.precision import full_precision
+from rgeo._optim.optimizer import returning
 from rgeo._optim.state import check_buffers
-from rgeo._optim.walk import Transformation, require_params
+from rgeo._optim.walk import OBSERVER, Transformation, require_params
 from rgeo.solvers._conjugate_gradient import ConjugateGradient
+from rgeo.solvers._domain import Domain
+from rgeo.solvers._functions import Preconditioner, on_leaves
 from rgeo.solvers._gradient_descent import GradientDescent
 from rgeo.solvers._lbfgs import LBFGS
 from rgeo.solvers._method import Descent, DescentMemory
-from rgeo.solvers._objective import Objective, Preconditioner
+from rgeo.solvers._objective import Objective
 
 
 class LineSearchState(NamedTuple):
@@ -137,15 +139,15 @@ def gd(manifolds: Manifolds) -> Transformation:
 def _transformation(
     method: Descent, default: Manifolds, preconditioner: Preconditioner | None = None
 ) -> Transformation:
-    parse(default)
-
     def init(params: PyTree) -> LineSearchState:
-        check(params, default)
         space = Space(params, default)
         grad = _like_params(space, [jnp.zeros_like(x) for x in space.start])
         value, evals = jnp.asarray(jnp.inf, space.dtype), jnp.zeros((), jnp.int32)
-        return LineSearchState(value, grad, evals, jnp.array(False), method._init(space, None))
+        return LineSearchState(
+            value, grad, evals, jnp.array(False), method._init(_domain(space), None)
+        )
 
+    @full_precision
     def update(
         grads: PyTree,
         state: LineSearchState,
@@ -168,19 +170,19 @@ def _transformation(
         check_buffers("grad", by_path(state.grad), points, space.leaves)
         moving, keywords = match(grads, params, space.leaves, "a gradient"), _named(value_fn, extra)
 
-        def fun(tree: PyTree) -> Array:
+        def fun(x: Arrays) -> tuple[Array, None]:
             held = {path: x for path, x in points.items() if path not in moving}
-            return value_fn(replace(tree, held), **keywords)
+            return space.number(value_fn(replace(space.tree(x), held), **keywords)), None
 
-        objective = Objective(space, fun, preconditioner=preconditioner)
+        objective = Objective(_domain(space), fun, None, on_leaves(space, preconditioner))
         egrad = [jnp.conj(g) for g in space.arrays(grads)]
-        known = full_precision(fun)(space.tree(space.start)) if value is None else value
+        known = fun(space.start)[0] if value is None else value
         start = objective.point(space.start, known, egrad)
         move, step = method._descend(objective, start, state.memory, None)
 
         # A gradient that is not finite shows in the update, as it does with any optimiser.
         step = [jnp.where(start.finite, u, jnp.nan) for u in step]
-        failed = (move.memory.rate == 0) & (start.grad_norm != 0)
+        failed = (move.memory.rate == 0) & (objective.domain.largest(start.grad) != 0)
         end_grad = _like_params(space, [jnp.conj(g) for g in move.end.egrad])
         evals = state.evals + move.evals + int(value is None)
         updates = {path: u for path, u in zip(space.leaves, step, strict=True) if path in moving}
@@ -188,7 +190,12 @@ def _transformation(
             move.end.value, end_grad, evals, failed, move.memory
         )
 
-    return Transformation(init, update)
+    return returning(Transformation(init, update), default)
+
+
+def _domain(space: Space) -> Domain:
+    """With one array for each leaf, as the stored state has."""
+    return Domain([leaf.manifold for leaf in space.leaves.values()], space.start)
 
 
 def _like_params(space: Space, arrays: list[Array]) -> PyTree:
@@ -200,5 +207,5 @@ def _named(f: Callable[..., Any], keywords: dict[str, Any]) -> dict[str, Any]:
     """The keywords that `f` takes."""
     parameters = inspect.signature(f).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return keywords
+        return {name: value for name, value in keywords.items() if name != OBSERVER}
     return {name: value for name, value in keywords.items() if name in parameters}

@@ -1,16 +1,20 @@
 """Newton's method within a trust region."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._leaves.space import Arrays, Space, scale, select
+from rgeo._leaves.space import Arrays, scale, select
 from rgeo._numerics.arguments import require_count
-from rgeo.solvers._line_search import take
-from rgeo.solvers._linear import Operator, calibrated, conjugate_gradients, normalized
+from rgeo._numerics.guards import safe_reciprocal
+from rgeo._numerics.krylov import conjugate_gradients
+from rgeo.solvers._domain import Domain, Operator, times
+from rgeo.solvers._line_search import Step, take
 from rgeo.solvers._method import Method, Move
 from rgeo.solvers._objective import Objective, Point
 
@@ -22,13 +26,14 @@ class Region(NamedTuple):
     steepest: Array  # The largest gradient norm so far.
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class TrustRegion(Method):
     """Minimises a quadratic model within a radius, by truncated conjugate gradients.
 
     It is Newton's method made safe, for ill-conditioned problems and many digits. Hessian-vector
-    products come from differentiating the gradient. `step_size` is the first radius: by default 1,
-    or the length of the preconditioned gradient.
+    products come from differentiating the gradient. `step_size` is the first radius: by default the
+    length of the gradient, once that is scaled or preconditioned.
 
     Args:
         max_inner_steps: The most products in a step. The default is twice the parameters' number.
@@ -51,69 +56,83 @@ class TrustRegion(Method):
         if self.max_inner_steps is not None:
             require_count(1, max_inner_steps=self.max_inner_steps)
 
-    def _init(self, space: Space, step_size: ArrayLike | None) -> Region:
-        radius = jnp.asarray(0 if step_size is None else step_size, space.dtype)
+    def _init(self, domain: Domain, step_size: ArrayLike | None) -> Region:
+        radius = jnp.asarray(0 if step_size is None else step_size, domain.dtype)
         return Region(radius, jnp.zeros_like(radius))
 
-    def _resume(self, space: Space, memory: Region, step_size: ArrayLike | None) -> Region:
-        return memory._replace(radius=64 * memory.radius)
+    def _resume(self, memory: Region, step: Step) -> Region:
+        return memory._replace(radius=2 * step.length)
 
     def _move(
         self, objective: Objective, start: Point, memory: Region, step_size: ArrayLike | None
     ) -> Move:
-        space, steepest = objective.space, jnp.maximum(memory.steepest, start.grad_norm)
-        count, fallen = sum(part.size for part in start.x), start.grad_norm / steepest
+        domain, x, units = objective.domain, start.x, objective.units
+        model = objective.model(start, objective.gradient_change(start), units)
+        downhill, steepness = domain.normalized(x, scale(-1, model.gradient))
+        steepest = jnp.maximum(memory.steepest, steepness)
+        fallen = steepness * safe_reciprocal(steepest)
         # Solving ever more exactly as the gradient falls makes the convergence quadratic. Where
         # minima are not isolated, that would chase curvature as small as the gradient through
         # thousands of products, so a larger problem settles for order 3/2.
-        tolerance = jnp.clip(fallen if count <= _FEW else fallen**0.5, space.epsilon**0.5, 0.1)
-        most = self.max_inner_steps or min(2 * count, 2**30)
-        x, (hessian, given) = start.x, self._model(objective, start)
-        first = stretch = jnp.ones_like(steepest)
+        share = fallen if domain.size <= _FEW else fallen**0.5
+        given, stretch = model.precondition, jnp.ones_like(steepest)
+        first = steepness if objective.inverse_hessian(start) else stretch
         if given:
-            given, gain = calibrated(space, x, given, start.downhill)
-            stretch = jnp.sqrt(gain)
-            slope = space.inner(x, start.downhill, given(start.downhill))
-            first = stretch * start.grad_norm * jnp.sqrt(slope)
+            # At a gain of about 1, the preconditioner keeps the iteration's squares in range.
+            guided, gain = domain.normalized(x, given(downhill))
+            given, stretch = _divided(given, gain), jnp.sqrt(gain)
+            first = stretch * steepness * jnp.sqrt(domain.inner(x, downhill, guided))
         radius = stretch * jnp.where(memory.radius > 0, memory.radius, first)
 
         # The model's lengths are in units of the radius, and its slopes in units of the gradient.
-        def curved(u: Arrays) -> Arrays:
-            return scale(radius / start.grad_norm, hessian(u))
-
-        model = conjugate_gradients(
-            space, x, curved, start.downhill, tolerance, most, given, bounded=True
+        found = conjugate_gradients(
+            lambda u: scale(radius * safe_reciprocal(steepness), model.hessian(u)),
+            downhill,
+            functools.partial(domain.inner, x),
+            jnp.clip(share, domain.epsilon**0.5, 0.1),
+            self.max_inner_steps or min(2 * domain.size, 2**30),
+            precondition=given,
+            project=functools.partial(objective.tangent, start),
+            radius=1.0,
         )
-        unit, size = normalized(space, x, model.u)
-        length = size * radius
-        end, quality, promise = attempt(objective, start, unit, length, model.gain * radius)
+        heading, size = domain.normalized(x, found.u)
+        unit, length = times(units, heading), size * radius
+        tried = attempt(objective, start, unit, length, found.gain * radius, steepness)
 
-        grown = jnp.where((quality > 0.75) & model.cut_short, 2, 1)
-        factor = jnp.where(quality >= 0.25, grown, model.length / 4)
-        taken = quality > 0.1
-        stuck = ~(factor * length / model.length > space.epsilon * objective.extent(x, unit, 0))
-        hopeful = ~taken & (promise > objective.noise(start))
-        region = Region(factor * radius / stretch, steepest)
-        return Move(select(taken, end, start), region, stuck, 2, model.products, hopeful)
+        grown = jnp.where((tried.quality > 0.75) & found.cut_short, 2, 1).astype(domain.dtype)
+        factor = jnp.where(tried.quality >= 0.25, grown, found.length / 4)
+        taken, region = tried.quality > 0.1, Region(factor * radius / stretch, steepest)
+        stuck = ~taken & ~(length > domain.epsilon * objective.extent(start, unit))
+        end, hopeful = select(taken, tried.end, start), ~taken & tried.was_visible
+        return Move(end, region, length, 2, found.products, stuck, hopeful)
 
-    def _model(self, objective: Objective, start: Point) -> tuple[Operator, Operator | None]:
-        """The model's Hessian, and a preconditioner for it."""
-        return objective.hessian(start), objective.preconditioner(start.x)
+
+class Attempt(NamedTuple):
+    """`quality` is the share of the foretold gain that came true.
+
+    `was_visible` says whether the slope promised a gain that the values could have shown.
+    """
+
+    end: Point
+    quality: Array
+    was_visible: Array
 
 
 def attempt(
-    objective: Objective, start: Point, unit: Arrays, length: Array, foretold: Array
-) -> tuple[Point, Array, Array]:
-    """Takes a step for which a model has `foretold` a gain, in units of the gradient's norm.
-
-    Gives its end, the share of that gain that came true, and the gain that the slope promised.
-    """
-    fall = -objective.space.inner(start.x, start.grad, unit)
+    objective: Objective, start: Point, unit: Arrays, length: Array, foretold: Array, size: Array
+) -> Attempt:
+    """Takes a step for which a model has `foretold` a gain, as a multiple of `size`."""
+    fall, noise = -objective.domain.inner(start.x, start.grad, unit), objective.noise(start)
     step = take(objective, start, unit, fall, length)
-    blurred = objective.is_blurred(start, step.end, length / objective.extent(start.x, unit, 0))
-    gain = jnp.where(blurred, fall * length * (1 - step.slope) / 2, start.value - step.end.value)
-    quality = gain / start.grad_norm / (foretold * step.share)
+    gain = start.value - step.end.value
+    blurred = objective.is_blurred(gain, noise, length / objective.extent(start, unit))
     # A wrong gradient promises gains that no value shows, down to the shortest steps.
-    unseen = blurred & (step.slope < -0.99) & (step.end.value > start.value)
-    valid = step.end.finite & ~unseen & ~jnp.isnan(quality)
-    return step.end, jnp.where(valid, quality, 0), fall * length
+    unseen = blurred & (step.slope < -0.99) & (gain < 0)
+    gain = jnp.where(blurred, fall * length * step.share * (1 - step.slope) / 2, gain)
+    quality = gain / size / (foretold * step.share)
+    valid = jnp.isfinite(step.end.value + step.slope) & ~unseen & ~jnp.isnan(quality)
+    return Attempt(step.end, jnp.where(valid, quality, 0), fall * length > noise)
+
+
+def _divided(operator: Operator, divisor: Array) -> Operator:
+    return lambda u: scale(safe_reciprocal(divisor), operator(u))

@@ -68,6 +68,8 @@ def test_a_file_as_it_is_really_saved_reads_the_same(tmp_path, lines, name):
         ("EDGE_SE2 4 4 1 0 0 1 0 0 1 0 1", "line 4: .*to itself"),
         ("EDGE_SE2_XY 4 9 1 0 1 0 1", "line 4: EDGE_SE2_XY is none of"),
         ("VERTEX_SE3:QUAT 4 0 0 0 0 0 0 1", "line 4: .*3D"),
+        ("FIX 4 9", "line 4: FIX holds pose 9, but no VERTEX"),
+        ("FIX x", "line 4: FIX takes the ids"),
         ("EDGE_SE2 1 2 1 0 0 1 0 0 1 0 1", "no chain of edges joins pose 4 to pose 1"),
     ],
 )
@@ -93,6 +95,16 @@ def test_the_chordal_start_recovers_a_3d_graph_without_noise(tmp_path, x64):
     start = pose_graph.chordal_start(g2o.read(written(tmp_path, lines)))
     np.testing.assert_allclose(start["r"], r.as_matrix()[1:], atol=1e-10)
     np.testing.assert_allclose(start["t"], t[1:], atol=1e-10)
+
+
+def test_the_poses_of_fix_lines_are_held(tmp_path, x64):
+    edges = [f"EDGE_SE2 {i} {i + 1} 1 0 0 1 0 0 1 0 1" for i in range(3)]
+    lines = ["FIX 3", "VERTEX_SE2 1 5 1 0", "VERTEX_SE2 3 9 1 0", *edges, "FIX 1"]
+    graph = g2o.read(written(tmp_path, lines))
+    poses = pose_graph.chordal_start(graph)
+    shifts = pose_graph.all_poses(poses, graph)[1]
+    np.testing.assert_allclose(shifts, [[4, 1], [5, 1], [7, 1], [9, 1]], atol=1e-12)
+    np.testing.assert_allclose(np.sum(pose_graph.residuals(poses, graph) ** 2), 2)
 
 
 def test_a_pose_graph_is_solved_and_drawn(tmp_path, capsys, request):

@@ -71,9 +71,31 @@ def test_walls_slopes_and_counts():
     assert solve(1.0).status == Status.UNBOUNDED
 
 
+def test_a_warm_start_and_any_units_end_at_the_minimum():
+    @jax.jit
+    def solve(start, weights, unit, seed):
+        method = CMAES(key=jax.random.key(seed))
+        return rgeo.minimize(lambda x: jnp.sum(weights * (x / unit - 1) ** 2), start, {}, method)
+
+    ones, steep = np.ones(4, "f"), np.logspace(0, 4, 4, dtype="f")
+    runs = [solve(np.float32([1.01, 1, 1, 1]), steep, ones, seed) for seed in range(5)]
+    for unit in 1e-6 * ones, 1e7 * ones, np.float32([1e-9, 1e9, 1, 1e3]):
+        runs.append(solve(0 * ones, ones, unit, 0))
+    assert all(found.success and found.value < 1e-8 for found in runs)
+    assert solve(ones, 0 * ones, ones, 0).status == Status.STALLED
+
+
+@pytest.mark.exhaustive
+def test_it_runs_while_jax_looks_for_nans():
+    with jax.debug_nans(True):
+        assert rgeo.minimize(lambda x: jnp.sum((x - 1) ** 2), np.zeros(2), {}, "cma_es").success
+
+
 def test_slips_are_named():
     for options in {"population": 2}, {"key": 3}:
         with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
             CMAES(**options)
     with pytest.raises(ValueError, match="no gtol"):
         rgeo.minimize(jnp.sum, np.ones(2), {}, "cma_es", gtol=1e-3)
+    with pytest.raises(ValueError, match=r"at most 4,096, but there are 100,000.*lbfgs"):
+        rgeo.minimize(jnp.sum, np.ones(100_000), {}, "cma_es")

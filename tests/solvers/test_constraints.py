@@ -89,6 +89,45 @@ def test_verdicts_on_trees_of_constraints(dtype):
     )
 
 
+def test_small_programs_in_awkward_units_are_solved_in_float32():
+    def both(*parts):
+        return jnp.stack([*parts, jnp.array(-np.inf)][:2])
+
+    # The cost, the constraints, the start and the least value. The last entry may be unused.
+    cases = [
+        (lambda x: x[0], lambda x: both(1e4 * x[1] - x[0], 7000 - 1e4 * x[1]), (0, 0, 0), 7000),
+        (lambda x: jnp.sum((x / 1e-6) ** 2), lambda x: np.r_[2e-6, 3e-6] - x[:2], (0, 0, 0), 13),
+        (
+            lambda x: -x.prod(),
+            lambda x: both(jnp.sum((x / np.r_[10, 6, 2]) ** 2) - 1),
+            (1, 1, 1),
+            -120 / 27**0.5,
+        ),
+        (lambda x: (x[0] - 1) ** 2 - x[1] ** 2, lambda x: both(-x[1], x[1] - 2), (0, 0, 0), -4),
+        (
+            lambda x: (x[0] + 5) ** 2 + x[1] ** 2,
+            lambda x: both(x[1] - 1e-3 * x[0], -x[1] - 1e-3 * x[0]),
+            (1, 0, 0),
+            25,
+        ),
+        (lambda x: jnp.sum((x - 1e4 - np.r_[1, -1, 0]) ** 2), lambda x: x[:2] - 1e4, (0, 0, 0), 1),
+    ]
+    costs, constraints, starts, optima = zip(*cases, strict=True)
+
+    @jax.jit
+    def solve(i, start):
+        return rgeo.minimize(
+            lambda x: jax.lax.switch(i, costs, x),
+            start,
+            inequality=lambda x: jax.lax.switch(i, constraints, x),
+        )
+
+    found = [solve(i, np.float32(start)) for i, start in enumerate(starts)]
+    assert all(result.success for result in found)
+    np.testing.assert_allclose([result.value for result in found], optima, rtol=2e-6)
+    assert found[3].x[2] == found[5].violation == 0
+
+
 def test_stepping_by_hand_with_a_gtol_history_and_aux(x64):
     def fun(x):
         return jnp.sum((x - 2) ** 2), x.sum()

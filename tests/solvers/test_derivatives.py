@@ -20,6 +20,22 @@ def test_the_start_has_no_part_in_the_derivative():
     assert not in_start.any()
 
 
+def test_the_derivative_of_a_fit_is_the_numerical_one_or_nan_if_it_failed(x64):
+    t, y = np.linspace(0, 4, 9), np.exp(-np.linspace(0, 4, 9)) + normal(9, 0, "float64") / 10
+
+    def solved(power, max_steps):
+        fit = rgeo.least_squares(
+            lambda p: p[0] * jnp.exp(-p[1] * (1 + t) ** power) - y, np.ones(2), max_steps=max_steps
+        )
+        return fit.x[1] + fit.value + fit.residuals[0]
+
+    both = jax.jit(jax.value_and_grad(solved))
+    difference = (both(1.2 + 1e-5, 1000)[0] - both(1.2 - 1e-5, 1000)[0]) / 2e-5
+    np.testing.assert_allclose(both(1.2, 1000)[1], difference, rtol=1e-7)
+    value, slope = both(1.2, 2)
+    assert np.isfinite(value) and np.isnan(slope)
+
+
 @pytest.mark.exhaustive
 def test_a_subspace_its_value_and_aux_have_the_derivatives_of_eigh(x64):
     weights = normal((8, 8), 3, "float64")

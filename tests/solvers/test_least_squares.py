@@ -8,7 +8,7 @@ import scipy.optimize
 
 import rgeo
 from rgeo.solvers import Status
-from tests.cases import each, normal
+from tests.cases import each, normal, usually
 from tests.problems import frame, procrustes
 
 BOTH = pytest.mark.parametrize("matrix_free", [False, True])
@@ -109,6 +109,34 @@ def test_a_valley_of_large_terms_that_cancel_is_no_success_in_float32():
     assert np.all(~found.success | (found.value < 1e-9))
 
 
+@each("case", {"huber": ("huber", 1e10), "cauchy": ("cauchy", 1e20)}, ["huber"])
+def test_an_outlier_of_any_size_is_just_an_outlier(case):
+    (loss, outlier), t = case, np.linspace(0, 4, 30)
+    y = 3 * np.exp(-1.3 * t) + 0.5
+
+    def residuals(p, size, xp=jnp):
+        return p[0] * xp.exp(-p[1] * t) + p[2] - np.where(np.arange(30) == 10, size, y)
+
+    peer = scipy.optimize.least_squares(residuals, [1, 1, 0], args=(1e4, np), loss=loss, ftol=1e-15)
+    found = rgeo.least_squares(residuals, np.float32([1, 1, 0]), args=(outlier,), loss=loss)
+    assert found.success
+    np.testing.assert_allclose(found.x, peer.x, rtol=1e-3)
+
+
+@usually("float64")
+def test_a_double_root_and_a_saddle_are_solved_and_an_asymptote_is_not(dtype):
+    problems = [
+        lambda x: jnp.stack([x[0] + 3 * x[1], (x[0] - x[1]) ** 2, 0 * x[0]]),
+        lambda x: jnp.stack([x[0] * x[1] - 1, 0 * x[0], 0 * x[0]]),
+        lambda x: np.array([1.5, 2.25, 2.625], dtype) - x[0] * (1 - jnp.cumprod(jnp.full(3, x[1]))),
+    ]
+    solve = jax.jit(lambda i, x: rgeo.least_squares(lambda x: jax.lax.switch(i, problems, x), x))
+    for i, start in (0, (2, 1)), (1, (0, 0)), (2, (10, 10)), (2, (100, 100)), (2, (30, 5)):
+        found = solve(i, np.array(start, dtype))
+        assert found.success == (found.value < 1e-12)
+        assert found.success or i == 2
+
+
 def test_redundant_parameters_and_failures(x64):
     a = frame((12, 10))[:, [*range(9), 0]]
 
@@ -130,6 +158,7 @@ def test_redundant_parameters_and_failures(x64):
         ({"f_scale": np.ones(2)}, "f_scale must be one number"),
         ({"residuals": lambda x: {"fit": x, "count": 3}}, "'count'.*int"),
         ({"residuals": lambda x: x[:0]}, "no residuals"),
+        ({"x0": np.ones(30_000), "matrix_free": False}, "the limit is.*matrix_free=True"),
         ({"has_aux": True}, "pair"),
         ({"manifolds": rgeo.Sphere()}, r"rgeo\.project"),
     ],

@@ -96,6 +96,14 @@ def test_weights_by_leaf_and_entry_beside_other_manifolds(x64):
     np.testing.assert_allclose([found.x["s"], found.x["unused"]], [3, 0], rtol=1e-9)
 
 
+@pytest.mark.exhaustive
+def test_a_stationary_start_on_a_sphere_that_is_no_minimum_is_left():
+    start = np.float32([1, 1, 1, 1]) / 2
+    found = rgeo.minimize(lambda x: jnp.sum(x**4) / 10, start, rgeo.Sphere(), ProximalGradient(1.0))
+    assert found.success
+    np.testing.assert_allclose(found.value, 1.1, rtol=1e-6)
+
+
 def test_failures_are_reported():
     def fun(x, which):
         wrong = 2 * jax.lax.stop_gradient(x**2) - x**2

@@ -32,8 +32,6 @@ def test_derivatives_that_overflow_give_no_success():
     """A quotient's derivative squares the divisor, which float32 cannot hold here.
 
     A JAX that avoids the square goes on to the exact fit, where all that is left is rounding.
-    Once the square overflows at every sample, the divisor's derivatives are exactly 0. Its
-    parameters then count as frozen, as the manual says, and the others must still be at a minimum.
     """
     t = np.linspace(15, 850, 60, dtype="float32")
 
@@ -46,8 +44,7 @@ def test_derivatives_that_overflow_give_no_success():
     found = jax.vmap(lambda b: rgeo.minimize(cost, b, {}, "cg"))(starts)
     roundings = 1 + 2.0**-23 * np.array(list(itertools.product((1, -1), repeat=7)))
     for end in found.x[found.success]:
-        frozen = not jax.grad(cost)(end)[4:].any()
-        b, ways = np.float64(end), np.eye(7)[: 4 if frozen else 7]
+        b, ways = np.float64(end), np.eye(7)
         moves = [1 + share * way for way in ways for share in (0.01, -0.01, 0.001, -0.001)]
         blur = max(cost(near, np) for near in b * roundings) - cost(b, np)
         assert min(cost(b * move, np) for move in moves) > (1 - 1e-4) * cost(b, np) - blur
@@ -133,18 +130,59 @@ def test_a_corner_of_the_birkhoff_polytope_is_found(method):
 
 
 @pytest.mark.exhaustive
-def test_a_corner_is_seldom_taken_for_a_valley():
-    """Rounding decides which solves stall, so they are counted. By curvature alone, 5% would."""
-
+def test_no_corner_is_taken_for_a_valley():
     def solve(costs):
         start = jnp.full((8, 8), 1 / 8)
         return rgeo.minimize(lambda x: jnp.sum(costs * x), start, rgeo.Birkhoff(), "cg", 5000)
 
     costs = normal((2000, 8, 8), 0)
     found = jax.lax.map(solve, costs)
-    assert found.success.mean() > 0.965
+    assert found.success.all()
     least = np.array([each[scipy.optimize.linear_sum_assignment(each)].sum() for each in costs])
-    np.testing.assert_allclose(found.value[found.success], least[found.success], rtol=2e-4)
+    np.testing.assert_allclose(found.value, least, rtol=2e-4)
+
+
+@USUAL
+def test_no_constant_or_winding_valley_makes_a_false_success(method):
+    costs = [
+        lambda x, k: 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2,
+        lambda x, k: (x[0] + 3 * x[1] - k) ** 2 + (x[0] - x[1]) ** 4,
+        lambda x, k: (x[0] - 1) ** 2 + (x[1] ** 2 - 1) ** 2,
+        lambda x, k: k * (x[1] - 2 - jnp.sin(8 * x[0])) ** 2 + 0.01 * (x[0] - 2) ** 2,
+    ]
+
+    @jax.jit
+    def solve(which, start, k, c):
+        return rgeo.minimize(lambda x: jax.lax.switch(which, costs, x, k) + c, start, {}, method)
+
+    for which, start, k, end in [(0, (-1.2, 1), 0, 1), (1, (2, 1), 0, 0), (1, (2, 1), 4, 1)]:
+        for constant in 0.0, 1e5, 1e12:
+            found = solve(which, np.float32(start), float(k), constant)
+            assert found.success
+            np.testing.assert_allclose(found.x, end, atol=1e-3 if which else 1e-5)
+    saddle = solve(2, np.float32([1, 0]), 0.0, 1e9)
+    assert saddle.success
+    np.testing.assert_allclose(abs(saddle.x), 1, atol=1e-5)
+    for k, constant in (1e6, 0.0), (1e3, 100.0), (1e8, 0.0), (1e4, 1e6):
+        found = solve(3, np.float32([1, 1]), k, constant)
+        assert not found.success or abs(found.x[0] - 2) < 1e-2
+
+
+@pytest.mark.exhaustive
+@each("method", ["least_squares", *METHODS], ["lbfgs"])
+def test_every_optimum_on_the_bounds_of_a_spectrum_is_a_success(method):
+    bounded, start = rgeo.BoundedSpectrum(0.5, 2.0), np.eye(4, 3, dtype="f")
+
+    def solve(target):
+        if method == "least_squares":
+            return rgeo.least_squares(lambda x: x - target, start, bounded)
+        return rgeo.minimize(lambda x: jnp.sum((x - target) ** 2), start, bounded, method)
+
+    targets = 2 * normal((600, 4, 3))
+    left, sizes, right = np.linalg.svd(targets, full_matrices=False)
+    found = jax.lax.map(solve, targets)
+    assert found.success.all()
+    np.testing.assert_allclose(found.x, left * np.clip(sizes, 0.5, 2)[:, None] @ right, atol=1e-3)
 
 
 @USUAL

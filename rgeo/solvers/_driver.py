@@ -1,0 +1,54 @@
+"""Runs a problem to its end, as one compiled program."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from jax import lax
+
+from rgeo._leaves.space import Space
+from rgeo._numerics.arguments import is_traced
+from rgeo._numerics.compiling import compiled
+from rgeo._numerics.precision import full_precision
+from rgeo.solvers._cma_es import CMAES
+from rgeo.solvers._implicit import with_derivatives
+from rgeo.solvers._problem import Problem
+from rgeo.solvers._result import Result
+
+# A small problem takes a thousand times longer to compile than to solve. For its program alone,
+# these options drop the passes that pay only on large arrays.
+_FEW_NUMBERS = 4096
+_QUICK_TO_COMPILE = {
+    "xla_backend_optimization_level": 1,
+    "xla_disable_hlo_passes": (
+        "while-loop-invariant-code-motion,while-loop-constant-sinking,simplify-while-loops"
+    ),
+} | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
+
+
+def solve(space: Space, problem: Problem) -> Result:
+    count = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(problem))
+    is_small = count <= _FEW_NUMBERS and jax.default_backend() == "cpu"
+    run = _solve_small if is_small else _solve_large
+    return finished(space, problem, run(problem, is_traced(problem)))
+
+
+def finished(space: Space, problem: Problem, result: Result) -> Result:
+    """With `x` as the user's tree."""
+    if isinstance(problem.method, CMAES) and not jax.debug_nans.value:
+        result = dataclasses.replace(
+            result, grad_norm=jax.device_put(np.array(np.nan, space.dtype))
+        )
+    return dataclasses.replace(result, x=space.tree(result.x))
+
+
+@full_precision
+def _solve(problem: Problem, may_be_differentiated: bool) -> Result:
+    constant = lax.stop_gradient(problem) if may_be_differentiated else problem
+    loop = constant.loop()
+    result = loop.result(loop.finish(loop.init(constant.is_member())))
+    return problem.unpacked(with_derivatives(problem, result) if may_be_differentiated else result)
+
+
+_solve_large = compiled(_solve, (1,))
+_solve_small = compiled(_solve, (1,), _QUICK_TO_COMPILE)

@@ -1,0 +1,128 @@
+"""The linear algebra of a Levenberg-Marquardt step: a Jacobian that is stored, or only applied."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rgeo._leaves.space import Arrays, add, scale
+from rgeo._numerics.guards import safe_reciprocal
+from rgeo._numerics.krylov import conjugate_gradients
+from rgeo._numerics.loops import repeat
+from rgeo.solvers._coordinates import flatten, from_row, per_coordinate, pooled, spanning
+from rgeo.solvers._dense import damped_least_squares
+from rgeo.solvers._domain import over, times
+from rgeo.solvers._objective import Point
+from rgeo.solvers._residuals import Linearized, Residuals
+from rgeo.solvers._units import PROBES, scatter
+
+
+class Damped(NamedTuple):
+    """The step u that makes ‖r + J u‖² + damping ‖u / units‖² least.
+
+    Attributes:
+        again: Solves the same for other residuals, or is `None` if that would cost as much again.
+        is_restrained: Whether the damping outweighs the Jacobian along some direction.
+        products: How many products with JᵀJ it took.
+    """
+
+    u: Arrays
+    again: Callable[[Array], Arrays] | None
+    is_restrained: Array
+    products: Array | int
+
+
+class Jacobian(Protocol):
+    """Of the weighted residuals at one point.
+
+    Attributes:
+        norms: For each entry, about the norm of its column; one for all of a curved point.
+    """
+
+    norms: Arrays
+
+    def __init__(self, objective: Residuals, at: Point, linear: Linearized) -> None: ...
+
+    def apply(self, u: Arrays) -> Array:
+        """J u, in a row."""
+
+    def solve(self, units: Arrays, damping: Array) -> Damped:
+        """Entries that are held at a bound do not move."""
+
+
+class Dense:
+    """Stores the whole Jacobian, and factorises it."""
+
+    def __init__(self, objective: Residuals, at: Point, linear: Linearized) -> None:
+        domain, x = objective.domain, at.x
+        self._objective, self._at, self._linear = objective, at, linear
+        self._columns = jax.vmap(linear.change)(spanning(domain, x))
+        top = jnp.max(jnp.abs(self._columns), 1, keepdims=True)
+        self._norms = top[:, 0] * jnp.sqrt(jnp.sum((self._columns * safe_reciprocal(top)) ** 2, 1))
+        self.norms = pooled(domain, x, self._norms)
+
+    def apply(self, u: Arrays) -> Array:
+        row = flatten(self._objective.domain.each("to_frame", self._at.x, u))
+        return jnp.sum(row[:, None] * self._columns, 0)
+
+    def solve(self, units: Arrays, damping: Array) -> Damped:
+        objective, x = self._objective, self._at.x
+        row = per_coordinate(x, objective.restrict(self._at, units))
+        y, again, shares = damped_least_squares(
+            self._columns * row[:, None], -self._linear.residuals, damping
+        )
+        is_restrained = jnp.any((shares > 0.1) & (row * self._norms > 0))
+        vector = functools.partial(from_row, objective.domain, x)
+        return Damped(vector(row * y), lambda r: vector(row * again(-r)), is_restrained, 0)
+
+
+class MatrixFree:
+    """Takes products with the Jacobian and its transpose, for conjugate gradients."""
+
+    def __init__(self, objective: Residuals, at: Point, linear: Linearized) -> None:
+        self._objective, self._at, self.apply = objective, at, linear.change
+        self._transposed = jax.linear_transpose(linear.change, at.x)
+
+        def probe(i: Array, norms: Arrays) -> Arrays:
+            pulled = self._pull(scatter([linear.residuals], i)[0])
+            return list(map(jnp.hypot, norms, objective.domain.sizes(at.x, pulled)))
+
+        norms = repeat(2 * PROBES, probe, [jnp.zeros_like(part.real) for part in at.x])
+        self.norms = scale((2 * PROBES) ** -0.5, norms)
+
+    def solve(self, units: Arrays, damping: Array) -> Damped:
+        objective, at, domain = self._objective, self._at, self._objective.domain
+        downhill, steepness = domain.normalized(at.x, scale(-1, times(units, at.grad)))
+        given, shift, radius = objective.preconditioner(at), damping, None
+
+        def precondition(u: Arrays) -> Arrays:
+            return over(given(over(u, units)), units)  # type: ignore[misc]
+
+        if given:
+            # A damped system no longer fits the preconditioner. Damping keeps a step within this
+            # radius, which does the same work.
+            slope = domain.inner(at.x, downhill, precondition(downhill))
+            shift, radius = jnp.zeros_like(damping), jnp.sqrt(slope) / damping
+
+        def normal(u: Arrays) -> Arrays:
+            return add(times(units, self._pull(self.apply(times(units, u)))), shift, u)
+
+        found = conjugate_gradients(
+            normal,
+            downhill,
+            functools.partial(domain.inner, at.x),
+            jnp.clip(jnp.sqrt(damping) / 4, domain.epsilon**0.5, 0.1),
+            min(2 * domain.size + 2, 2**30),
+            precondition=given and precondition,
+            project=functools.partial(objective.tangent, at),
+            radius=None if radius is None else jnp.minimum(radius, 1 / domain.epsilon),
+        )
+        is_restrained = found.cut_short if given else found.curvature < 10 * damping
+        return Damped(times(units, scale(steepness, found.u)), None, is_restrained, found.products)
+
+    def _pull(self, row: Array) -> Arrays:
+        egrad = [jnp.conj(part) for part in self._transposed(row)[0]]
+        return self._objective.domain.each("gradient", self._at.x, egrad)
