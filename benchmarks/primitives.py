@@ -14,7 +14,7 @@ import optax
 
 import rgeo
 from benchmarks.timing import Contender, race, ratio, table
-from rgeo._numerics import sums
+from rgeo._backend import sums
 
 Job = Callable[[], Contender]
 

@@ -39,33 +39,33 @@ from rgeo._statistics.mean import frechet_mean
 from rgeo._statistics.median import geometric_median
 from rgeo._statistics.nearest import nearest
 from rgeo._statistics.pairwise import pairwise_dist
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 from rgeo.manifolds.birkhoff import Birkhoff
 from rgeo.manifolds.bounded_spectrum import BoundedSpectrum
+from rgeo.manifolds.combinators.exact import Exact
+from rgeo.manifolds.combinators.product import Product
+from rgeo.manifolds.combinators.reshaped import Reshaped
+from rgeo.manifolds.combinators.scaled import Scaled
+from rgeo.manifolds.combinators.transposed import Transposed
 from rgeo.manifolds.correlation import Correlation
 from rgeo.manifolds.euclidean import Euclidean
-from rgeo.manifolds.exact import Exact
 from rgeo.manifolds.fixed_rank import FixedRank
 from rgeo.manifolds.fixed_rank_psd import FixedRankPSD
-from rgeo.manifolds.generalized_stiefel import GeneralizedStiefel
-from rgeo.manifolds.grassmann import Grassmann
-from rgeo.manifolds.lorentz import Lorentz
-from rgeo.manifolds.poincare_ball import PoincareBall
+from rgeo.manifolds.hyperbolic.lorentz import Lorentz
+from rgeo.manifolds.hyperbolic.poincare_ball import PoincareBall
+from rgeo.manifolds.hyperbolic.stereographic import Stereographic
+from rgeo.manifolds.orthonormal.generalized_stiefel import GeneralizedStiefel
+from rgeo.manifolds.orthonormal.grassmann import Grassmann
+from rgeo.manifolds.orthonormal.special_euclidean import SpecialEuclidean
+from rgeo.manifolds.orthonormal.special_orthogonal import SpecialOrthogonal
+from rgeo.manifolds.orthonormal.stiefel import Stiefel
 from rgeo.manifolds.positive import Positive
-from rgeo.manifolds.product import Product
-from rgeo.manifolds.reshaped import Reshaped
-from rgeo.manifolds.scaled import Scaled
 from rgeo.manifolds.siegel import SiegelDisk, SiegelUpperHalf
 from rgeo.manifolds.simplex import Simplex
 from rgeo.manifolds.spd.manifold import SPD
-from rgeo.manifolds.special_euclidean import SpecialEuclidean
 from rgeo.manifolds.special_linear import SpecialLinear
-from rgeo.manifolds.special_orthogonal import SpecialOrthogonal
 from rgeo.manifolds.sphere import Sphere
-from rgeo.manifolds.stereographic import Stereographic
-from rgeo.manifolds.stiefel import Stiefel
 from rgeo.manifolds.symmetric import Skew, Symmetric
-from rgeo.manifolds.transposed import Transposed
 from rgeo.solvers._least_squares import least_squares
 from rgeo.solvers._minimize import minimize
 from rgeo.solvers._transformations import cg, gd, lbfgs

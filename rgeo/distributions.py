@@ -12,18 +12,19 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._numerics.arguments import is_traced, require_non_negative, require_positive
+from rgeo._backend.dtypes import common_dtype, epsilon, widen, working_dtype
+from rgeo._backend.sums import ROW, combine, row_sums
+from rgeo._backend.tracers import is_traced
+from rgeo._numerics.arguments import require_non_negative, require_positive
 from rgeo._numerics.bessel import log_scaled_bessel
-from rgeo._numerics.dtypes import common_dtype, epsilon, widen, working_dtype
 from rgeo._numerics.fisher_angle import angle_quantile
 from rgeo._numerics.guards import rescaling
-from rgeo._numerics.sums import ROW, combine, row_sums
 from rgeo._statistics.checking import checked_points, require_points
 from rgeo._statistics.geodesics import line_up
+from rgeo.manifolds._core.manifold import Manifold, Shape, require_manifold
+from rgeo.manifolds._core.shapes import as_inexact, raise_rank
 from rgeo.manifolds._data import LARGEST_DRIFT
-from rgeo.manifolds._shapes import as_inexact, raise_rank
 from rgeo.manifolds._wrapped_density import log_density
-from rgeo.manifolds.base import Manifold, Shape, require_manifold
 from rgeo.manifolds.sphere import Sphere
 
 __all__ = ["von_mises_fisher", "von_mises_fisher_log_prob", "wrapped_normal_log_prob"]

@@ -13,8 +13,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from rgeo._numerics.arguments import require_non_negative
 from rgeo._statistics.geodesics import wrapped_normal
-from rgeo.manifolds._shapes import dtype_for
-from rgeo.manifolds.base import Manifold, Shape, has, require_manifold
+from rgeo.manifolds._core.manifold import Manifold, Shape, has, require_manifold
+from rgeo.manifolds._core.shapes import dtype_for
 
 __all__ = ["near_origin", "origin", "projected", "random"]
 

@@ -19,14 +19,15 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._numerics.arguments import is_traced, require
-from rgeo._numerics.dtypes import epsilon, mixing_dtypes, widen
+from rgeo._backend.dtypes import epsilon, mixing_dtypes, widen
+from rgeo._backend.sharding import layout_of, partitioned
+from rgeo._backend.tracers import is_traced
+from rgeo._numerics.arguments import require
 from rgeo._numerics.eigenvalue_maps import EigenvalueMap, map_eigenvalues
 from rgeo._numerics.guards import largest, rescaling
 from rgeo._numerics.linalg import MATRIX, diagonal, symmetric
 from rgeo._numerics.matrix_functions import Spectrum, graded_spectrum, spectrum
-from rgeo._numerics.sharding import layout_of, partitioned
-from rgeo.manifolds._shapes import as_inexact
+from rgeo.manifolds._core.shapes import as_inexact
 
 __all__ = ["clip_eigenvalues", "expm", "inv_sqrtm", "logm", "powm", "sqrtm"]
 

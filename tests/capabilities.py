@@ -4,7 +4,7 @@ import numpy as np
 
 import rgeo
 from benchmarks.timing import table
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core.manifold import has
 
 OPERATIONS = ("exp", "log", "dist", "parallel_transport")
 # Each row's label, its manifolds, and the shape of a point.

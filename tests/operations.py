@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from rgeo.manifolds import _operations as table
-from rgeo.manifolds._shapes import axes_of, batch_axes
+from rgeo.manifolds._core import operations as table
+from rgeo.manifolds._core.shapes import axes_of, batch_axes
 from tests.cases import normal
 
 ROWS = table.OPERATIONS

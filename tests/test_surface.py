@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 import rgeo
-from rgeo.manifolds._operations import OPERATIONS
+from rgeo.manifolds._core.operations import OPERATIONS
 from tests.frozen.cases import FOLDER, surface
 
 SOURCE = Path(rgeo.__file__).parent
 LAYERS = [
-    ["_numerics", "_pickling"],
+    ["_backend", "_pickling"],
+    ["_numerics"],
     ["manifolds"],
     ["_leaves", "_statistics"],
     ["_optim", "initializers", "linalg", "distributions"],
@@ -57,7 +58,7 @@ def test_no_imports_form_a_cycle_even_for_type_checking():
             for alias in node.names if isinstance(node, ast.ImportFrom) else ():
                 module = f"{node.module}.{alias.name}"
                 graph[name(path)].add(module if module in graph else node.module)
-    assert "rgeo.manifolds._calling" in graph["rgeo.manifolds.base"]
+    assert "rgeo.manifolds._core.calling" in graph["rgeo.manifolds._core.manifold"]
     graphlib.TopologicalSorter(graph).prepare()
 
 
@@ -79,7 +80,7 @@ def test_code_outside_manifolds_calls_only_their_operations():
 
 
 def test_every_factorization_goes_through_the_module_that_keeps_it_from_deadlocking():
-    for path in set(SOURCE.rglob("*.py")) - {SOURCE / "_numerics" / "lapack.py"}:
+    for path in set(SOURCE.rglob("*.py")) - {SOURCE / "_backend" / "lapack.py"}:
         code = re.sub(r">>> .*", "", path.read_text())
         assert not re.search(r"(jnp|lax|jax\.scipy)\.linalg\.\w+\(", code), path
 

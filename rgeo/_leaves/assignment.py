@@ -10,7 +10,7 @@ from rgeo._leaves.parameter import ManifoldParameter
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, show, show_all
 from rgeo._leaves.patterns import Manifolds, parse, winning_rules
 from rgeo._leaves.static import NUMBERS
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 from rgeo.manifolds.euclidean import Euclidean
 
 

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.dtypes import mixing_dtypes
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.assignment import Leaf, assign
 from rgeo._leaves.paths import Path, PyTree, replace, show
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.arguments import is_traced, require_non_negative
-from rgeo._numerics.dtypes import mixing_dtypes
+from rgeo._numerics.arguments import require_non_negative
 from rgeo.manifolds._data import off_manifold, usual_tolerance
 
 

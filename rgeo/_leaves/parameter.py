@@ -7,7 +7,7 @@ import jax
 
 from rgeo._leaves.paths import Path, PyTree, by_path, metadata, replace, show
 from rgeo._leaves.patterns import Manifolds, choose, parse
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 from rgeo.manifolds.euclidean import Euclidean
 
 

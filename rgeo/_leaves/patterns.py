@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import optax
 
 from rgeo._leaves.paths import Path, is_absent, show, show_all
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 
 Manifolds = Manifold | Mapping[Any, Any]
 

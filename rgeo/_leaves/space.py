@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from rgeo._backend.dtypes import common_dtype, widen, working_dtype
+from rgeo._backend.sums import real_product
 from rgeo._leaves.assignment import assign, describe
 from rgeo._leaves.paths import PyTree, by_path, is_absent, mirror, replace
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.dtypes import common_dtype, widen, working_dtype
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.sums import real_product
 
 # A point or a tangent vector: one array, in float32 or wider, for each leaf that can move.
 Arrays = list[Array]

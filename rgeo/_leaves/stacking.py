@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.paths import Path
-from rgeo._numerics.arguments import is_traced
-from rgeo.manifolds._shapes import axes_of, takes_batch
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import axes_of, takes_batch
 
 # XLA's time to compile a stack grows faster than its height, and stacks alike share their code.
 _FEWEST_LEAVES, _MOST_LEAVES = 4, 64

@@ -6,10 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-
-def is_traced(value: Any) -> bool:
-    """Whether any part of `value` is unknown until the computation runs."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+from rgeo._backend.tracers import is_traced
 
 
 def is_plain_zero(value: Any) -> bool:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from numpy.polynomial import Polynomial
 
-from rgeo._numerics.dtypes import epsilon
+from rgeo._backend.dtypes import epsilon
 
 
 def log_scaled_bessel(order: float, z: Array) -> Array:

@@ -6,8 +6,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from rgeo._numerics import lapack, ranges
-from rgeo._numerics.dtypes import epsilon, round_to
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon, round_to
+from rgeo._backend.loops import while_loop
+from rgeo._backend.sums import dot
+from rgeo._numerics import ranges
 from rgeo._numerics.guards import cap_entries, largest, rescaling, with_derivative_of
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -21,9 +24,7 @@ from rgeo._numerics.linalg import (
     symmetric,
     weigh,
 )
-from rgeo._numerics.loops import while_loop
 from rgeo._numerics.matrix_functions import Spectrum, log_from, spectrum
-from rgeo._numerics.sums import dot
 
 
 def is_definite(a: Array, rounding: float = 0) -> Array:

@@ -18,10 +18,10 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from rgeo._numerics import lapack
-from rgeo._numerics.dtypes import epsilon, mixing_dtypes
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon, mixing_dtypes
+from rgeo._backend.loops import scan
 from rgeo._numerics.linalg import adjoint, compose, matmul, weigh
-from rgeo._numerics.loops import scan
 from rgeo._numerics.matrix_functions import Spectrum, quadrature
 
 

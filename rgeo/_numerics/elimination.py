@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rgeo._numerics import lapack, linalg
-from rgeo._numerics.loops import repeat
-from rgeo._numerics.shortcuts import is_large, shortcut
-from rgeo._numerics.sums import fence
+from rgeo._backend import lapack
+from rgeo._backend.loops import repeat
+from rgeo._backend.shortcuts import is_large, shortcut
+from rgeo._backend.sums import fence
+from rgeo._numerics import linalg
 
 _LARGEST, _FEWEST = 32, 32
 # A piece of the batch this large stays in cache for all its steps.

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.loops import repeat
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.loops import repeat
 
 
 class _Effort(NamedTuple):

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rgeo._backend.dtypes import is_double
+from rgeo._backend.sums import ROW, Axes, combine, dot, fused_sums
 from rgeo._numerics import ranges
-from rgeo._numerics.dtypes import is_double
-from rgeo._numerics.sums import ROW, Axes, combine, dot, fused_sums
 
 
 @jax.custom_jvp

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._numerics.loops import while_loop
+from rgeo._backend.loops import while_loop
 
 # An array, or any pytree of them.
 Vector = Any

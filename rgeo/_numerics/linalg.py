@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rgeo._numerics import lapack
-from rgeo._numerics.dtypes import epsilon, mixing_dtypes
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon, mixing_dtypes
+from rgeo._backend.sums import dot, real_product, row_sums
 from rgeo._numerics.guards import largest
-from rgeo._numerics.sums import dot, real_product, row_sums
 
 MATRIX = (-2, -1)
 

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rgeo._numerics import lapack, ranges, series
-from rgeo._numerics.dtypes import epsilon, is_double, mixing_dtypes
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon, is_double, mixing_dtypes
+from rgeo._backend.loops import repeat, when
+from rgeo._numerics import ranges, series
 from rgeo._numerics.guards import largest
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -22,7 +24,6 @@ from rgeo._numerics.linalg import (
     solve,
     solve_diagonalised,
 )
-from rgeo._numerics.loops import repeat, when
 
 
 class Spectrum(NamedTuple):

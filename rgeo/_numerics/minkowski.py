@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from rgeo._numerics.dtypes import epsilon
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.sums import FEW_LANES, row_sums, spread
 from rgeo._numerics.guards import with_derivative_of
-from rgeo._numerics.sums import FEW_LANES, row_sums, spread
 
 
 def with_time(time: Array, x: Array) -> Array:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics.dtypes import common_dtype
+from rgeo._backend.dtypes import common_dtype
+from rgeo._backend.sharding import partitioned
 from rgeo._numerics.guards import length
-from rgeo._numerics.sharding import partitioned
 
 
 def total_length(parts: Iterable[Array], dtype: DTypeLike = "float32") -> Array:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rgeo._backend.sums import row_sums
 from rgeo._numerics import ranges
-from rgeo._numerics.sums import row_sums
 
 # A result below this share of the terms that it is the difference of is worked out again.
 MOST_CANCELLED = 1 / 16

@@ -6,8 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rgeo._numerics import lapack
-from rgeo._numerics.dtypes import epsilon, mixing_dtypes
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon, mixing_dtypes
+from rgeo._backend.loops import while_loop
+from rgeo._backend.shortcuts import everywhere
+from rgeo._backend.sums import ROW, dot
 from rgeo._numerics.guards import rescaling
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -19,9 +22,6 @@ from rgeo._numerics.linalg import (
     solve_lyapunov,
     symmetric,
 )
-from rgeo._numerics.loops import while_loop
-from rgeo._numerics.shortcuts import everywhere
-from rgeo._numerics.sums import ROW, dot
 
 # Small singular values grow by half in each round, so this covers any float64 matrix.
 _MOST_ROUNDS = 120

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._numerics import lapack
-from rgeo._numerics.dtypes import epsilon
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.loops import scan, while_loop
+from rgeo._backend.sums import dot
 from rgeo._numerics.guards import direction, safe_reciprocal, safe_rsqrt, safe_sqrt
 from rgeo._numerics.linalg import MATRIX, adjoint, compose, identity_like, matmul, skew, weigh
-from rgeo._numerics.loops import scan, while_loop
 from rgeo._numerics.polar import defect, gram, mix, polish
-from rgeo._numerics.sums import dot
 
 # Going half as far again as least squares says takes fewer rounds.
 _RELAXATION = 1.5

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics.dtypes import epsilon
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.loops import while_loop
 from rgeo._numerics.guards import length, safe_reciprocal
 from rgeo._numerics.krylov import conjugate_gradients
 from rgeo._numerics.linalg import MATRIX, symmetric
-from rgeo._numerics.loops import while_loop
 from rgeo._numerics.polar import defect, gram, mix
 
 _MOST_NEWTON_STEPS, _MOST_HALVINGS, _MOST_REPAIRS = 100, 40, 12

@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from rgeo._backend.dtypes import working_dtype
 from rgeo._leaves.assignment import assign, match
 from rgeo._leaves.paths import PyTree, by_path, replace
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.stacking import map_stacked
-from rgeo._numerics.dtypes import working_dtype
 from rgeo._optim.strict import require_same_geometry, unguard
 from rgeo._optim.walk import Transformation, announce_additive, as_transformation, current_leaves
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 
 
 def apply_updates(params: PyTree, updates: PyTree, manifolds: Manifolds) -> PyTree:

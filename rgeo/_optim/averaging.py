@@ -9,18 +9,18 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.dtypes import mixing_dtypes
 from rgeo._leaves.assignment import assign
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.arguments import require, require_non_negative
-from rgeo._numerics.dtypes import mixing_dtypes
 from rgeo._optim.buffers import no_steps, power
 from rgeo._optim.hyperparameters import injectable, require_decay_rate
 from rgeo._optim.leafwise import State, leafwise
 from rgeo._optim.padding import PADDING
 from rgeo._optim.walk import Transformation, current_leaves
-from rgeo.manifolds._shapes import rounded
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import rounded
 
 
 class ExponentialAverageState(NamedTuple):

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from rgeo._backend.dtypes import widen
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.assignment import curved_name
-from rgeo._numerics.arguments import is_traced
-from rgeo._numerics.dtypes import widen
-from rgeo.manifolds._shapes import as_inexact
-from rgeo.manifolds._wrapper import own_transports
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import as_inexact
+from rgeo.manifolds.combinators.wrapper import own_transports
 
 
 def remember(manifold: Manifold, x: Array) -> Array | None:

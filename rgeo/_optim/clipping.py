@@ -14,8 +14,8 @@ from rgeo._numerics.guards import rescaling
 from rgeo._numerics.norms import total_length
 from rgeo._optim.hyperparameters import injectable
 from rgeo._optim.walk import Transformation, Walk
-from rgeo.manifolds._shapes import axes_of
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import axes_of
 
 
 @injectable

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from rgeo._backend.dtypes import epsilon, mixing_dtypes, round_to, widen
+from rgeo._backend.sums import real_product
 from rgeo._leaves.assignment import assign, match
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show
 from rgeo._leaves.patterns import Manifolds, choose, flatten
-from rgeo._numerics.dtypes import epsilon, mixing_dtypes, round_to, widen
 from rgeo._numerics.guards import keep_where
-from rgeo._numerics.sums import real_product
 from rgeo._optim.apply import as_additive
 from rgeo._optim.strict import unguard
 from rgeo._optim.walk import (
@@ -24,9 +24,9 @@ from rgeo._optim.walk import (
     as_transformation,
     require_params,
 )
-from rgeo.manifolds._following import drift, relocate
-from rgeo.manifolds._shapes import axes_of, has_boundary, rounded, storable
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import axes_of, has_boundary, rounded, storable
+from rgeo.manifolds._relocation import drift, relocate
 
 
 def learned_curvature(

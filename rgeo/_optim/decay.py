@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from rgeo._backend.dtypes import mixing_dtypes
+from rgeo._backend.sums import fused_add
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, show, show_all
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.arguments import is_plain_zero
-from rgeo._numerics.dtypes import mixing_dtypes
-from rgeo._numerics.sums import fused_add
 from rgeo._optim.buffers import no_steps
 from rgeo._optim.hyperparameters import Rate, injectable, rate_at, require_rate
 from rgeo._optim.walk import Transformation, Walk
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 
 Mask: TypeAlias = PyTree | Callable[[PyTree], PyTree] | None
 

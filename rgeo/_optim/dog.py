@@ -8,12 +8,12 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.dtypes import mixing_dtypes, widen
 from rgeo._leaves.assignment import assign
 from rgeo._leaves.paths import PyTree, by_path, mirror
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics import series
 from rgeo._numerics.arguments import require, require_non_negative, require_positive
-from rgeo._numerics.dtypes import mixing_dtypes, widen
 from rgeo._numerics.guards import safe_reciprocal, safe_sqrt
 from rgeo._numerics.norms import total_length
 from rgeo._optim.decay import Mask, l2_regularization
@@ -23,7 +23,7 @@ from rgeo._optim.optimizer import descend, optimizer
 from rgeo._optim.padding import with_stand_ins
 from rgeo._optim.state import check_buffers, require_state
 from rgeo._optim.walk import Transformation, Walk
-from rgeo.manifolds.base import Manifold, has
+from rgeo.manifolds._core.manifold import Manifold, has
 
 
 @injectable

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from rgeo._backend.dtypes import widen
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.assignment import Leaf, assign, curved_name
 from rgeo._leaves.paths import Path, PyTree, by_path, mirror, show
 from rgeo._leaves.patterns import flatten
-from rgeo._numerics.arguments import is_traced
-from rgeo._numerics.dtypes import widen
 from rgeo._numerics.guards import direction, keep_if_zero, keep_where
 from rgeo._optim.buffers import no_steps
 from rgeo._optim.hyperparameters import Rate, injectable, rate_at, require_rate
@@ -20,7 +20,7 @@ from rgeo._optim.optimizer import like_gradient
 from rgeo._optim.state import check_buffers, require_state
 from rgeo._optim.stock import update_present
 from rgeo._optim.walk import Transformation, Walk, announce_additive, as_transformation
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 from rgeo.manifolds.sphere import Sphere
 
 Axes: TypeAlias = int | tuple[int, ...] | Mapping[Any, Any]

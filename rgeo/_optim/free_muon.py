@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import optax
 
+from rgeo._backend.sharding import mesh_of, partitioned, with_type
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.paths import PyTree, by_path, is_absent, replace, show
 from rgeo._leaves.patterns import Rule, choose, flatten
-from rgeo._numerics.arguments import is_traced
-from rgeo._numerics.sharding import mesh_of, partitioned, with_type
 from rgeo._optim.walk import Transformation
 
 # The axes of a matrix's inputs, and those of its outputs.

@@ -10,8 +10,9 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from rgeo._numerics.arguments import is_traced, require, require_non_negative
-from rgeo._numerics.dtypes import epsilon, widen, working_dtype
+from rgeo._backend.dtypes import epsilon, widen, working_dtype
+from rgeo._backend.tracers import is_traced
+from rgeo._numerics.arguments import require, require_non_negative
 
 Arguments = ParamSpec("Arguments")
 Made = TypeVar("Made")

@@ -11,18 +11,14 @@ from rgeo._leaves.assignment import match
 from rgeo._leaves.membership import check
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.arguments import (
-    is_plain_zero,
-    require,
-    require_positive,
-)
+from rgeo._numerics.arguments import is_plain_zero, require, require_positive
 from rgeo._optim.apply import as_additive
 from rgeo._optim.buffers import no_steps
 from rgeo._optim.hyperparameters import Rate, injectable, rate_at, require_rate
 from rgeo._optim.partition import split_orthonormal
 from rgeo._optim.sgd import sgd, trace
 from rgeo._optim.walk import Transformation, Walk, announce_additive
-from rgeo.manifolds.base import covector
+from rgeo.manifolds._core.manifold import covector
 
 
 @injectable

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._backend.dtypes import widen
 from rgeo._leaves.assignment import Leaf, assign
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, mirror, replace
 from rgeo._leaves.patterns import Manifolds, parse
-from rgeo._numerics.dtypes import widen
 from rgeo._optim.padding import with_stand_ins
 from rgeo._optim.state import check_buffers, is_count, is_one_count, require_state
 from rgeo._optim.walk import Transformation, Walk
-from rgeo.manifolds._shapes import axes_of
-from rgeo.manifolds.base import Manifold
-from rgeo.manifolds.exact import may_lack_point
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import axes_of
+from rgeo.manifolds.combinators.exact import may_lack_point
 
 State = TypeVar("State", bound=Any)
 

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import optax
 
+from rgeo._backend.dtypes import widen
 from rgeo._leaves.assignment import Leaf, assign, curved_name
 from rgeo._leaves.paths import Path, PyTree, mirror, show
 from rgeo._leaves.patterns import Manifolds
-from rgeo._numerics.dtypes import widen
 from rgeo._optim.optimizer import returning
 from rgeo._optim.stock import update_present
 from rgeo._optim.walk import OBSERVER, Transformation, Walk, as_transformation

@@ -7,13 +7,13 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.dtypes import widen
+from rgeo._backend.sharding import layout_of, partitioned
 from rgeo._leaves.assignment import Leaf, assign, match
 from rgeo._leaves.paths import Path, PyTree, by_path, replace, show, show_all
 from rgeo._numerics.arguments import require_non_negative
 from rgeo._numerics.definite import gram_factor
-from rgeo._numerics.dtypes import widen
 from rgeo._numerics.linalg import adjoint, matmul
-from rgeo._numerics.sharding import layout_of, partitioned
 from rgeo._optim.hyperparameters import injectable
 from rgeo._optim.optimizer import like_gradient
 from rgeo._optim.walk import Transformation, require_params

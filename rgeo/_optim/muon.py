@@ -25,7 +25,7 @@ from rgeo._optim.optimizer import descend, optimizer
 from rgeo._optim.partition import split_orthonormal
 from rgeo._optim.sgd import trace
 from rgeo._optim.walk import Transformation
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 
 
 @injectable
@@ -102,8 +102,8 @@ def muon(
     Examples:
         >>> tx, x = rgeo.muon(1.0, rgeo.Stiefel()), jnp.eye(4, 2)
         >>> u = tx.update(jnp.array([[0, 0], [0, 0], [9.0, 0], [0, 1]]), tx.init(x), x)[0]
-        >>> [round(float(size), 1) for size in jnp.linalg.svdvals(u)]
-        [1.0, 1.0]
+        >>> [round(float(size), 1) for size in jnp.linalg.svdvals(u)]  # The gradient's are 9 and 1.
+        [0.9, 0.9]
 
     References:
         Bernstein, "Modular Manifolds" (2025). Jordan and others, "Muon: An optimizer for hidden

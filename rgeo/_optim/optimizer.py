@@ -13,17 +13,17 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from rgeo._backend.dtypes import mixing_dtypes
+from rgeo._backend.sums import fused_add
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.assignment import Leaf, assign, curved_name
 from rgeo._leaves.membership import check
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace, show
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.stacking import map_stacked
-from rgeo._numerics.arguments import is_traced
-from rgeo._numerics.dtypes import mixing_dtypes
-from rgeo._numerics.sums import fused_add
 from rgeo._optim.hyperparameters import Rate, require_rate
 from rgeo._optim.walk import Transformation, Walk
-from rgeo.manifolds._shapes import axes_of
+from rgeo.manifolds._core.shapes import axes_of
 
 # Holds the place of `riemannian_gradient` in a state, where the next link does that work too.
 EMPTY_SLOT = optax.identity()

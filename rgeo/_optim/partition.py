@@ -9,7 +9,7 @@ from rgeo._leaves.paths import PyTree, by_path, is_absent, replace
 from rgeo._leaves.patterns import Manifolds
 from rgeo._optim.state import require_state
 from rgeo._optim.walk import Transformation, require_params
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core.manifold import has
 
 
 def split_orthonormal(

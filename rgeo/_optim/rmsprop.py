@@ -18,7 +18,7 @@ from rgeo._optim.leafwise import leafwise
 from rgeo._optim.optimizer import descend, optimizer
 from rgeo._optim.sgd import trace
 from rgeo._optim.walk import Transformation
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 
 
 @injectable

@@ -17,7 +17,7 @@ from rgeo._optim.hyperparameters import Rate, injectable, require_buffer_dtype
 from rgeo._optim.leafwise import leafwise
 from rgeo._optim.optimizer import EMPTY_SLOT, descend, optimizer
 from rgeo._optim.walk import Transformation
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 
 
 @injectable

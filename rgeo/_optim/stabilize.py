@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from rgeo._backend.dtypes import drift_tolerance
 from rgeo._leaves.assignment import match
 from rgeo._leaves.paths import PyTree, replace
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._numerics.arguments import require
-from rgeo._numerics.dtypes import drift_tolerance
 from rgeo._optim.buffers import no_steps
 from rgeo._optim.walk import Transformation, Walk, as_transformation
-from rgeo.manifolds._shapes import axes_of
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import axes_of
 
 
 class StabilizeState(NamedTuple):

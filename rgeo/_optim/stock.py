@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from rgeo._backend.dtypes import mixing_dtypes
 from rgeo._leaves.paths import Path, PyTree, by_path, is_absent, replace
-from rgeo._numerics.dtypes import mixing_dtypes
 from rgeo._optim.state import map_mirrors, require_fit
 from rgeo._optim.walk import Transformation
 

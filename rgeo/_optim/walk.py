@@ -5,11 +5,11 @@ from typing import Any, TypeAlias
 
 import optax
 
+from rgeo._backend.dtypes import mixing_dtypes, widen
 from rgeo._leaves.assignment import Leaf, assign, curved_name, match
 from rgeo._leaves.paths import Path, PyTree, replace
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.stacking import map_stacked
-from rgeo._numerics.dtypes import mixing_dtypes, widen
 from rgeo._optim.padding import with_stand_ins, without_padding
 
 Transformation: TypeAlias = optax.GradientTransformationExtraArgs

@@ -9,17 +9,18 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from rgeo._backend.dtypes import epsilon, widen
+from rgeo._backend.sharding import partitioned
+from rgeo._backend.tracers import is_traced
 from rgeo._numerics import ranges
-from rgeo._numerics.arguments import is_traced, require
-from rgeo._numerics.dtypes import epsilon, widen
+from rgeo._numerics.arguments import require
 from rgeo._numerics.guards import rescaling, with_derivative_of
 from rgeo._numerics.krylov import conjugate_gradients
-from rgeo._numerics.sharding import partitioned
 from rgeo._statistics.checking import is_stray, refuse
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import as_inexact, axes_of, rounded
+from rgeo.manifolds._core.weights import checked_weights, set_axis, weighted_set
 from rgeo.manifolds._data import is_near, usual_tolerance, without_drift
-from rgeo.manifolds._shapes import as_inexact, axes_of, rounded
-from rgeo.manifolds._weights import checked_weights, set_axis, weighted_set
-from rgeo.manifolds.base import Manifold
 
 # How many of the points are tried as the start.
 TRIALS = 8

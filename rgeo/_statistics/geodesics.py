@@ -4,11 +4,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from rgeo._backend.dtypes import widen
 from rgeo._numerics.arguments import require_non_negative
-from rgeo._numerics.dtypes import widen
 from rgeo._statistics.checking import checked_points
-from rgeo.manifolds._shapes import axes_of, raise_rank, rounded
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds._core.manifold import Manifold, Shape
+from rgeo.manifolds._core.shapes import axes_of, raise_rank, rounded
 
 
 def geodesic(manifold: Manifold, x: ArrayLike, y: ArrayLike, t: ArrayLike) -> Array:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._numerics.dtypes import epsilon
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.loops import repeat, while_loop
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.loops import repeat, while_loop
 from rgeo._statistics.centre import (
     ASIDE,
     TRIALS,
@@ -20,7 +20,7 @@ from rgeo._statistics.centre import (
     is_better,
     trial_points,
 )
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 
 # After this many steps without a clear gain, only rounding is left.
 _MOST_STALLS = 10

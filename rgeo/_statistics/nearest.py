@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from rgeo._backend.loops import repeat
+from rgeo._backend.sharding import partitioned
 from rgeo._numerics.arguments import require_count
-from rgeo._numerics.loops import repeat
-from rgeo._numerics.sharding import partitioned
 from rgeo._statistics.checking import has_no_distance, require_distances
 from rgeo._statistics.pairwise import all_pairs, measurable, two_sets
-from rgeo.manifolds._shapes import as_inexact, batch_axes
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import as_inexact, batch_axes
 
 # How many distances are held at once, unless the result itself is larger.
 _BLOCK = 2**20

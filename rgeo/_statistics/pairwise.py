@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rgeo._numerics.sharding import partitioned
+from rgeo._backend.sharding import partitioned
 from rgeo._statistics.checking import require_distances
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.pairs import in_blocks
+from rgeo.manifolds._core.shapes import as_inexact, batch_axes, raise_rank, takes_batch
+from rgeo.manifolds._core.weights import set_axis
 from rgeo.manifolds._data import as_points, measures_any_array
-from rgeo.manifolds._pairs import in_blocks, pair_dists, pair_squares
-from rgeo.manifolds._shapes import as_inexact, batch_axes, raise_rank, takes_batch
-from rgeo.manifolds._weights import set_axis
-from rgeo.manifolds.base import Manifold
-from rgeo.manifolds.transposed import untransposed
+from rgeo.manifolds.combinators.transposed import untransposed
 
 
 def pairwise_dist(
@@ -72,7 +72,7 @@ def all_pairs(manifold: Manifold, x: Array, y: Array, squared: bool, exact: bool
         if points_are_last and takes_batch(manifold, x.shape):
             wide = jnp.expand_dims(x, axis + 1), jnp.expand_dims(y, axis)
             if set_axis(manifold, wide[0].shape) == axis + 1:
-                return (pair_squares if squared else pair_dists)(manifold, *wide, exact)
+                return (manifold._pair_squares if squared else manifold._pair_dists)(*wide, exact)
         rows = jnp.expand_dims(jnp.moveaxis(x, axis, 0), axis + 1)
         return in_blocks(manifold.squared_dist if squared else manifold.dist, rows, y)
 

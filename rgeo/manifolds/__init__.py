@@ -1,1 +1,1 @@
-"""The manifold interface in `base`, then one geometry a file."""
+"""One geometry a file, and a folder for each family. They subclass `_core.manifold.Manifold`."""

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rgeo._numerics.dtypes import epsilon
+from rgeo._backend.dtypes import epsilon
 from rgeo._numerics.guards import keep_where
-from rgeo.manifolds._shapes import axes_of, has_boundary
-from rgeo.manifolds._wrapper import Wrapper
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import axes_of, has_boundary
+from rgeo.manifolds.combinators.wrapper import Wrapper
 from rgeo.manifolds.euclidean import Euclidean
 
 # Below this residual an array stands for the nearest point: it was saved with few digits, or is a

@@ -7,21 +7,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rgeo._backend.dtypes import epsilon
 from rgeo._numerics import series
-from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import safe_sqrt
-from rgeo.manifolds._calling import with_conventions
-from rgeo.manifolds._operations import POINT, SCALAR, SUM, WEIGHT, Operation
-from rgeo.manifolds._shapes import scalar
-from rgeo.manifolds._wrapper import Wrapper, forward
-from rgeo.manifolds.base import Manifold, lacks, overrides
+from rgeo.manifolds._core.calling import with_conventions
+from rgeo.manifolds._core.manifold import Manifold, lacks, overrides
+from rgeo.manifolds._core.operations import POINT, SCALAR, SUM, WEIGHT, Operation
+from rgeo.manifolds._core.shapes import scalar
+from rgeo.manifolds.combinators.scaled import Scaled
+from rgeo.manifolds.combinators.wrapper import Wrapper, forward
 from rgeo.manifolds.euclidean import Euclidean
-from rgeo.manifolds.lorentz import Lorentz
-from rgeo.manifolds.poincare_ball import PoincareBall
+from rgeo.manifolds.hyperbolic.lorentz import Lorentz
+from rgeo.manifolds.hyperbolic.poincare_ball import PoincareBall
+from rgeo.manifolds.hyperbolic.stereographic import Stereographic
 from rgeo.manifolds.positive import Positive
-from rgeo.manifolds.scaled import Scaled
 from rgeo.manifolds.sphere import Sphere
-from rgeo.manifolds.stereographic import Stereographic
 
 _DENSITY = Operation("wrapped_normal_log_prob", (POINT, POINT, WEIGHT, SCALAR), SUM)
 _KNOWN = Euclidean, Positive, Sphere, PoincareBall, Lorentz, Stereographic

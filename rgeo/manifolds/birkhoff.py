@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from rgeo._backend.dtypes import epsilon, least_positive
+from rgeo._backend.loops import while_loop
+from rgeo._backend.sums import dot
 from rgeo._numerics import ranges
-from rgeo._numerics.dtypes import epsilon, least_positive
 from rgeo._numerics.guards import keep_if_zero, largest, rescaling
 from rgeo._numerics.linalg import MATRIX, adjoint, from_diagonal, identity_like, matmul, solve
-from rgeo._numerics.loops import while_loop
-from rgeo._numerics.sums import dot
-from rgeo.manifolds._operations import STEP_METHODS
-from rgeo.manifolds._square import SquareDomain
-from rgeo.manifolds.base import Shape, as_residual, built_in, limit_length
+from rgeo.manifolds._core.manifold import Shape, as_residual, built_in, limit_length
+from rgeo.manifolds._core.operations import STEP_METHODS
+from rgeo.manifolds._core.square import SquareDomain
 from rgeo.manifolds.simplex import fisher_hessian, make_positive
 
 

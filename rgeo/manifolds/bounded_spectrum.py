@@ -8,15 +8,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from rgeo._numerics import lapack
-from rgeo._numerics.arguments import is_traced, require, require_non_negative
-from rgeo._numerics.dtypes import epsilon
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.sums import Axes
+from rgeo._backend.tracers import is_traced
+from rgeo._numerics.arguments import require, require_non_negative
 from rgeo._numerics.guards import rescaling, safe_reciprocal
 from rgeo._numerics.linalg import MATRIX, adjoint, compose, identities, matmul, skew, symmetric
-from rgeo._numerics.sums import Axes
-from rgeo.manifolds._orthonormal import is_wide
-from rgeo.manifolds._shapes import scalar
-from rgeo.manifolds.base import Manifold, Shape, as_residual
+from rgeo.manifolds._core.manifold import Manifold, Shape, as_residual
+from rgeo.manifolds._core.shapes import scalar
+from rgeo.manifolds.orthonormal.frames import is_wide
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.sums import dot
 from rgeo._numerics.definite import indefiniteness, is_usable, make_definite, margin, mend_for
-from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import largest, zero_if_equal
 from rgeo._numerics.linalg import (
     MATRIX,
@@ -19,10 +20,9 @@ from rgeo._numerics.linalg import (
     matmul,
     symmetric,
 )
-from rgeo._numerics.sums import dot
-from rgeo.manifolds._pullback import Pullback
-from rgeo.manifolds._square import SquareDomain
-from rgeo.manifolds.base import Manifold, Shape, as_residual
+from rgeo.manifolds._core.manifold import Manifold, Shape, as_residual
+from rgeo.manifolds._core.pullback import Pullback
+from rgeo.manifolds._core.square import SquareDomain
 from rgeo.manifolds.sphere import Sphere
 
 

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo._numerics.flagged import recompute_flagged
+from rgeo._backend.flagged import recompute_flagged
+from rgeo._backend.sums import Axes
 from rgeo._numerics.guards import keep_where, safe_sqrt
 from rgeo._numerics.pairs import Sets, usable_squares
-from rgeo._numerics.sums import Axes
 from rgeo._numerics.thresholding import threshold
-from rgeo.manifolds._operations import GRADIENT_METHODS, STEP_METHODS
-from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
+from rgeo.manifolds._core.manifold import Manifold, Shape, as_residual, built_in
+from rgeo.manifolds._core.operations import GRADIENT_METHODS, STEP_METHODS
 
 
 @built_in

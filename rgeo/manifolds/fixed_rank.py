@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.sums import Axes, dot
 from rgeo._numerics import ranges
 from rgeo._numerics.definite import gram_factor, is_definite
-from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import cap_entries, direction, largest, length, rescaling
 from rgeo._numerics.linalg import MATRIX, adjoint, matmul
 from rgeo._numerics.polar import polar
-from rgeo._numerics.sums import Axes, dot
-from rgeo.manifolds._packed import as_shape
-from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
+from rgeo.manifolds._core.manifold import Manifold, Shape, as_residual, built_in
+from rgeo.manifolds.combinators.packed import as_shape
 
 
 @built_in

@@ -8,9 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rgeo._numerics import lapack, ranges
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.loops import when
+from rgeo._backend.sums import Axes
+from rgeo._numerics import ranges
 from rgeo._numerics.definite import is_definite
-from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.guards import (
     cap_entries,
     direction,
@@ -30,11 +33,9 @@ from rgeo._numerics.linalg import (
     skew,
     solve_lyapunov,
 )
-from rgeo._numerics.loops import when
 from rgeo._numerics.polar import polar
-from rgeo._numerics.sums import Axes
-from rgeo.manifolds._orthonormal import squared_length_of_log
-from rgeo.manifolds.base import Manifold, Shape, as_residual
+from rgeo.manifolds._core.manifold import Manifold, Shape, as_residual
+from rgeo.manifolds.orthonormal.frames import squared_length_of_log
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from rgeo._backend.dtypes import epsilon, least_positive
+from rgeo._backend.sums import Axes
 from rgeo._numerics import ranges
-from rgeo._numerics.dtypes import epsilon, least_positive
 from rgeo._numerics.guards import keep_if_zero
-from rgeo._numerics.sums import Axes
-from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
+from rgeo.manifolds._core.manifold import Manifold, Shape, as_residual, built_in
 
 
 @built_in

@@ -14,9 +14,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rgeo._numerics import lapack, series
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.sums import dot
+from rgeo._numerics import series
 from rgeo._numerics.definite import indefiniteness
-from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.eigenvalue_maps import of_gram
 from rgeo._numerics.guards import cap_entries, rescaling, safe_sqrt
 from rgeo._numerics.linalg import (
@@ -29,9 +31,8 @@ from rgeo._numerics.linalg import (
     matmul,
     solve,
 )
-from rgeo._numerics.sums import dot
-from rgeo.manifolds._square import SquareDomain
-from rgeo.manifolds.base import Shape, as_residual, built_in, limit_length
+from rgeo.manifolds._core.manifold import Shape, as_residual, built_in, limit_length
+from rgeo.manifolds._core.square import SquareDomain
 from rgeo.manifolds.spd.cone import asymmetry
 from rgeo.manifolds.spd.manifold import SPD
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from rgeo._backend.dtypes import epsilon, least_positive
+from rgeo._backend.sums import Axes
 from rgeo._numerics import ranges
-from rgeo._numerics.dtypes import epsilon, least_positive
 from rgeo._numerics.guards import largest, rescaling
-from rgeo._numerics.sums import Axes
-from rgeo.manifolds._pullback import Pullback
-from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
+from rgeo.manifolds._core.manifold import Manifold, Shape, as_residual, built_in
+from rgeo.manifolds._core.pullback import Pullback
 from rgeo.manifolds.sphere import Sphere
 
 

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rgeo._numerics import lapack, ranges
-from rgeo._numerics.dtypes import epsilon, round_to
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon, round_to
+from rgeo._backend.sums import Axes, dot
+from rgeo._numerics import ranges
 from rgeo._numerics.guards import cap_entries, direction, keep_if_zero, largest, shrinking
 from rgeo._numerics.linalg import MATRIX, identities, identity_like, matmul, skew, solve, symmetric
 from rgeo._numerics.matrix_functions import Spectrum, log_from, smooth_exp
-from rgeo._numerics.sums import Axes, dot
-from rgeo.manifolds._shapes import require_square
-from rgeo.manifolds.base import Manifold, Shape, as_residual
+from rgeo.manifolds._core.manifold import Manifold, Shape, as_residual
+from rgeo.manifolds._core.shapes import require_square
 
 # The retraction is a polynomial, which beyond this is nothing like the geodesic.
 _LARGEST_RETRACTED = 4.0

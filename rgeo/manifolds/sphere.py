@@ -11,10 +11,13 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from rgeo._backend.dtypes import drift_tolerance, epsilon
+from rgeo._backend.flagged import recompute_flagged
+from rgeo._backend.shortcuts import fall_back, keeps_its_digits, repair_rows
+from rgeo._backend.sums import ROW, Axes, combine, dot, fused_sums, row_sums
+from rgeo._backend.tracers import is_traced
 from rgeo._numerics import ranges, series
-from rgeo._numerics.arguments import is_traced, require_positive
-from rgeo._numerics.dtypes import drift_tolerance, epsilon
-from rgeo._numerics.flagged import recompute_flagged
+from rgeo._numerics.arguments import require_positive
 from rgeo._numerics.guards import (
     asin_sqrt,
     cap_entries,
@@ -30,12 +33,10 @@ from rgeo._numerics.guards import (
 )
 from rgeo._numerics.pairs import MOST_CANCELLED, Sets, usable_squares
 from rgeo._numerics.polar import polar
-from rgeo._numerics.shortcuts import fall_back, keeps_its_digits, repair_rows
-from rgeo._numerics.sums import ROW, Axes, combine, dot, fused_sums, row_sums
 from rgeo._numerics.thresholding import tangent_threshold
-from rgeo.manifolds._operations import GRADIENT_METHODS, STEP_METHODS
-from rgeo.manifolds._shapes import as_inexact, scalar
-from rgeo.manifolds.base import Manifold, Shape, as_residual, built_in
+from rgeo.manifolds._core.manifold import Manifold, Shape, as_residual, built_in
+from rgeo.manifolds._core.operations import GRADIENT_METHODS, STEP_METHODS
+from rgeo.manifolds._core.shapes import as_inexact, scalar
 
 
 @built_in

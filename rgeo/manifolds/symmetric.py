@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from rgeo._backend.sums import Axes
 from rgeo._numerics.guards import keep_if_zero
 from rgeo._numerics.linalg import MATRIX, skew, symmetric
-from rgeo._numerics.sums import Axes
-from rgeo.manifolds._shapes import require_square
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds._core.manifold import Manifold, Shape
+from rgeo.manifolds._core.shapes import require_square
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

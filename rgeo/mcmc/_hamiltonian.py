@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.loops import repeat
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.space import Arrays, Space, add
-from rgeo._numerics.dtypes import epsilon
-from rgeo._numerics.loops import repeat
 from rgeo.mcmc._kernel import draw_velocity, drift, evaluate, read_field
 from rgeo.mcmc._sampler import Sampler
 from rgeo.mcmc._scales import read_scales, stretch, unit_scales

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._backend.precision import full_precision
 from rgeo._leaves.paths import PyTree, by_path, show
 from rgeo._leaves.patterns import Manifolds, parse
 from rgeo._leaves.space import Arrays, Space, scale
-from rgeo._numerics.precision import full_precision
 from rgeo._optim.state import check_buffers
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core.manifold import has
 
 LogDensity = Callable[..., Array]
 

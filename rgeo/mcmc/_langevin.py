@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.compiling import trace
+from rgeo._backend.precision import full_precision
 from rgeo._leaves.membership import is_member
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space, add, scale, select
 from rgeo._numerics.arguments import require_non_negative, require_positive
-from rgeo._numerics.compiling import trace
-from rgeo._numerics.precision import full_precision
 from rgeo.mcmc._kernel import (
     Info,
     Kernel,

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from rgeo._backend.loops import while_loop
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.membership import is_member
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space, select
-from rgeo._numerics.arguments import is_traced, require, require_count, require_positive
-from rgeo._numerics.loops import while_loop
+from rgeo._numerics.arguments import require, require_count, require_positive
 from rgeo.mcmc._hamiltonian import (
     Hamiltonian,
     Phase,

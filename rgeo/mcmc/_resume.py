@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._backend.dtypes import epsilon
 from rgeo._leaves.static import hide, on_arrays
-from rgeo._numerics.dtypes import epsilon
 from rgeo.mcmc._hamiltonian import State
 from rgeo.mcmc._kernel import Kernel
 

@@ -11,14 +11,15 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from rgeo._backend.compiling import compiled
+from rgeo._backend.loops import repeat, report, when
+from rgeo._backend.sharding import split_alike
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space
 from rgeo._leaves.static import hide, reveal
-from rgeo._numerics.arguments import is_traced, require, require_count
-from rgeo._numerics.compiling import compiled
-from rgeo._numerics.loops import repeat, report, when
-from rgeo._numerics.sharding import split_alike
+from rgeo._numerics.arguments import require, require_count
 from rgeo.mcmc._hamiltonian import Hamiltonian, ScaledState, State
 from rgeo.mcmc._kernel import Info, Kernel
 from rgeo.mcmc._resume import is_state, resume

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rgeo._backend.compiling import Traced, compiled, trace
+from rgeo._backend.sharding import mesh_of
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.membership import check, is_member
 from rgeo._leaves.paths import PyTree, show
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space
 from rgeo._leaves.static import hide, on_arrays, reveal
-from rgeo._numerics.arguments import is_traced
-from rgeo._numerics.compiling import Traced, compiled, trace
-from rgeo._numerics.sharding import mesh_of
 from rgeo.mcmc._kernel import Info, Kernel, LogDensity, evaluate
 
 

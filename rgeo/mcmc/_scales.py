@@ -14,7 +14,7 @@ from jax import Array
 
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.space import Arrays, Space, add
-from rgeo.manifolds.base import Manifold, has, overrides
+from rgeo.manifolds._core.manifold import Manifold, has, overrides
 from rgeo.manifolds.euclidean import Euclidean
 from rgeo.mcmc._kernel import read_field
 

@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rgeo._backend.loops import while_loop
+from rgeo._backend.sharding import partitioned
 from rgeo._leaves.space import Space
-from rgeo._numerics.loops import while_loop
-from rgeo._numerics.sharding import partitioned
 from rgeo.mcmc._hamiltonian import Phase
 
 Rows = TypeVar("Rows")

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rgeo._backend.sharding import is_split
 from rgeo._leaves.assignment import Leaf, curved_name
 from rgeo._leaves.space import Arrays
 from rgeo._leaves.stacking import settings_of
-from rgeo._numerics.sharding import is_split
-from rgeo.manifolds._shapes import takes_batch
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import takes_batch
 from rgeo.manifolds.euclidean import Euclidean
 
 # A block is a copy, so larger leaves stay alone.

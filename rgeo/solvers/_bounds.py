@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.assignment import curved_name
 from rgeo._leaves.paths import Path, by_path, is_absent, show, show_all
 from rgeo._leaves.space import Space
-from rgeo._numerics.arguments import is_traced
 from rgeo.solvers._blocks import broadcasts_to
 
 # For each leaf, arrays that broadcast to it, or `None` if it is curved or complex.

@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend import lapack
+from rgeo._backend.loops import when
 from rgeo._leaves.space import Arrays, Space, scale
-from rgeo._numerics import lapack
 from rgeo._numerics.arguments import require_count
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.linalg import matmul
-from rgeo._numerics.loops import when
 from rgeo.solvers._blocks import Blocks
 from rgeo.solvers._coordinates import (
     from_row,

@@ -17,8 +17,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.loops import when
 from rgeo._leaves.space import Arrays, add, overlap, select
-from rgeo._numerics.loops import when
 from rgeo.solvers._coordinates import flatten, unflatten
 from rgeo.solvers._domain import Domain
 from rgeo.solvers._loop import QUIET_STEPS, SolverState, TestedLoop, ended

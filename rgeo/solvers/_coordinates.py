@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rgeo._backend.dtypes import common_dtype
+from rgeo._backend.sharding import gathered, is_split
 from rgeo._leaves.paths import show
 from rgeo._leaves.space import Arrays, Space
-from rgeo._numerics.dtypes import common_dtype
-from rgeo._numerics.sharding import gathered, is_split
 from rgeo.solvers._domain import Domain, over, size_of
 
 

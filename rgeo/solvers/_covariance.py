@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend import lapack
+from rgeo._backend.compiling import Traced, compiled, trace
+from rgeo._backend.precision import full_precision
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays
-from rgeo._numerics import lapack
-from rgeo._numerics.compiling import Traced, compiled, trace
 from rgeo._numerics.guards import length, safe_reciprocal
 from rgeo._numerics.linalg import matmul
-from rgeo._numerics.precision import full_precision
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 from rgeo.solvers import _functions
 from rgeo.solvers._coordinates import flatten, per_coordinate, pooled, spanning, to_rows
 from rgeo.solvers._domain import Domain, size_of

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rgeo._numerics import lapack
+from rgeo._backend import lapack
+from rgeo._backend.loops import repeat
 from rgeo._numerics.guards import safe_rsqrt
 from rgeo._numerics.linalg import matmul
-from rgeo._numerics.loops import repeat
 
 # Up to this many columns, a few passes over a batch beat a LAPACK call for each member.
 _FEW = 12

@@ -7,11 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rgeo._backend.dtypes import common_dtype, epsilon
 from rgeo._leaves.assignment import curved_name
 from rgeo._leaves.space import Arrays, scale, total
-from rgeo._numerics.dtypes import common_dtype, epsilon
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 
 Operator = Callable[[Arrays], Arrays]
 # For each array, the least and the greatest values of its entries, or `None` if it has no bounds.

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 from jax import lax
 
+from rgeo._backend.compiling import compiled
+from rgeo._backend.precision import full_precision
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.space import Space
-from rgeo._numerics.arguments import is_traced
-from rgeo._numerics.compiling import compiled
-from rgeo._numerics.precision import full_precision
 from rgeo.solvers._cma_es import CMAES
 from rgeo.solvers._implicit import with_derivatives
 from rgeo.solvers._problem import Problem

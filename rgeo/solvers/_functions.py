@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._backend.dtypes import widen
 from rgeo._leaves.assignment import describe, match
 from rgeo._leaves.paths import PyTree, by_path, is_absent, show
 from rgeo._leaves.space import Arrays, Space
-from rgeo._numerics.dtypes import widen
 from rgeo.solvers._result import Multipliers
 
 Preconditioner = Callable[[PyTree, PyTree], PyTree]

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.loops import when
 from rgeo._leaves.space import Arrays, Space, add, scale, select
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.loops import when
 from rgeo.solvers._domain import Domain, over, times
 from rgeo.solvers._line_search import Line, Step, search, take
 from rgeo.solvers._method import Descent, Method, Move

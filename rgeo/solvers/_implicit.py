@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from rgeo._backend.precision import full_precision
 from rgeo._leaves.space import Arrays, add, flat_inner, scale
 from rgeo._numerics.krylov import conjugate_gradients
-from rgeo._numerics.precision import full_precision
 from rgeo.solvers._domain import times
 from rgeo.solvers._objective import Objective, Point
 from rgeo.solvers._problem import Problem, is_reference

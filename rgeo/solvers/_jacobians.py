@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._backend.loops import repeat
 from rgeo._leaves.space import Arrays, add, scale
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.krylov import conjugate_gradients
-from rgeo._numerics.loops import repeat
 from rgeo.solvers._coordinates import flatten, from_row, per_coordinate, pooled, spanning
 from rgeo.solvers._dense import damped_least_squares
 from rgeo.solvers._domain import over, times

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rgeo._backend.loops import scan
 from rgeo._leaves.space import Arrays, add, scale, select
 from rgeo._numerics.arguments import require_count
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.loops import scan
 from rgeo.solvers._domain import Domain, Operator, times
 from rgeo.solvers._line_search import Step
 from rgeo.solvers._method import Descent

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
+from rgeo._backend.sharding import is_split
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space
-from rgeo._numerics.sharding import is_split
 from rgeo.solvers import _functions
 from rgeo.solvers._coordinates import require_whole
 from rgeo.solvers._domain import size_of

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.loops import while_loop
 from rgeo._leaves.space import Arrays, scale
-from rgeo._numerics.loops import while_loop
 from rgeo.solvers._domain import is_stopped
 from rgeo.solvers._objective import Objective, Point
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.loops import report, when, while_loop
 from rgeo._leaves.space import Arrays, select
-from rgeo._numerics.loops import report, when, while_loop
 from rgeo.solvers._line_search import Line
 from rgeo.solvers._method import Method, Move
 from rgeo.solvers._neighbourhood import Neighbourhood, typical_sizes

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.loops import when
 from rgeo._leaves.space import Arrays, Space, scale, select
-from rgeo._numerics.loops import when
 from rgeo.solvers._blocks import Blocks
 from rgeo.solvers._domain import Domain, Operator
 from rgeo.solvers._line_search import Line, Step, search, take

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
+from rgeo._backend.compiling import Traced, compiled
+from rgeo._backend.precision import full_precision
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Space
-from rgeo._numerics.compiling import Traced, compiled
-from rgeo._numerics.precision import full_precision
 from rgeo.solvers import _functions
 from rgeo.solvers._cma_es import CMAES
 from rgeo.solvers._conjugate_gradient import ConjugateGradient

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._backend.loops import scan
 from rgeo._leaves.space import Arrays, add
-from rgeo._numerics.loops import scan
 from rgeo.solvers._domain import Domain, everywhere, over, times
 from rgeo.solvers._objective import Objective, Point
 from rgeo.solvers._units import PROBES, equilibrate, scatter, slope_as_curvature

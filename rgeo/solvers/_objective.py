@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._backend.sharding import typed_like
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.space import Arrays, add, overlap, scale
-from rgeo._numerics.arguments import is_traced
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.sharding import typed_like
 from rgeo.solvers._domain import (
     Domain,
     Limits,

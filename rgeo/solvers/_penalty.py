@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves import patterns
 from rgeo._leaves.paths import Path, show
 from rgeo._leaves.space import Arrays, Space, add, scale, total
-from rgeo._numerics.arguments import is_plain_zero, is_traced, require_non_negative
+from rgeo._numerics.arguments import is_plain_zero, require_non_negative
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core.manifold import has
 from rgeo.solvers._blocks import broadcasts_to
 from rgeo.solvers._domain import Limits, is_stopped, times
 from rgeo.solvers._objective import Altered, Objective, Point

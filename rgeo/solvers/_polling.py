@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._backend.loops import while_loop
+from rgeo._backend.sharding import partitioned
 from rgeo._leaves.space import Arrays, select
-from rgeo._numerics.loops import while_loop
-from rgeo._numerics.sharding import partitioned
 from rgeo.solvers._coordinates import from_row
 from rgeo.solvers._objective import Altered, Point
 

@@ -8,21 +8,17 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from rgeo._backend.compiling import trace
+from rgeo._backend.dtypes import widen
+from rgeo._backend.tracers import is_traced
 from rgeo._leaves.assignment import curved_name
 from rgeo._leaves.membership import check, is_member
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space
-from rgeo._numerics.arguments import (
-    is_traced,
-    require_count,
-    require_non_negative,
-    require_positive,
-)
-from rgeo._numerics.compiling import trace
-from rgeo._numerics.dtypes import widen
-from rgeo.manifolds._shapes import rounded
-from rgeo.manifolds.base import Manifold
+from rgeo._numerics.arguments import require_count, require_non_negative, require_positive
+from rgeo.manifolds._core.manifold import Manifold
+from rgeo.manifolds._core.shapes import rounded
 from rgeo.solvers._blocks import Blocks
 from rgeo.solvers._bounds import Bounds, read_bounds
 from rgeo.solvers._constraints import ConstrainedLoop, Constraints

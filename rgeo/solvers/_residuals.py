@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.sharding import typed_like
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.space import Arrays, total
 from rgeo._numerics.arguments import require_positive
-from rgeo._numerics.sharding import typed_like
 from rgeo.solvers._coordinates import flatten
 from rgeo.solvers._domain import Domain, times
 from rgeo.solvers._objective import Objective

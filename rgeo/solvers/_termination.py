@@ -19,12 +19,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rgeo._backend.loops import while_loop
 from rgeo._leaves.space import Arrays, add, scale, select
 from rgeo._numerics import ranges
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.krylov import conjugate_gradients
-from rgeo._numerics.loops import while_loop
-from rgeo.manifolds._shapes import has_boundary
+from rgeo.manifolds._core.shapes import has_boundary
 from rgeo.solvers._coordinates import tangent
 from rgeo.solvers._domain import Domain, everywhere, times, within
 from rgeo.solvers._line_search import Line

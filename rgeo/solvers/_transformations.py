@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._backend.precision import full_precision
 from rgeo._leaves.assignment import match
 from rgeo._leaves.paths import PyTree, by_path, replace
 from rgeo._leaves.patterns import Manifolds
 from rgeo._leaves.space import Arrays, Space
-from rgeo._numerics.precision import full_precision
 from rgeo._optim.optimizer import returning
 from rgeo._optim.state import check_buffers
 from rgeo._optim.walk import OBSERVER, Transformation, require_params

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from rgeo._backend.loops import repeat, while_loop
+from rgeo._backend.sharding import typed_like
 from rgeo._leaves.space import Arrays, scale
 from rgeo._numerics.guards import safe_reciprocal, safe_rsqrt
-from rgeo._numerics.loops import repeat, while_loop
-from rgeo._numerics.sharding import typed_like
 from rgeo.solvers._coordinates import tangent
 from rgeo.solvers._domain import Domain, Operator, everywhere, over
 from rgeo.solvers._objective import Objective, Point

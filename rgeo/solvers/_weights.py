@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rgeo._backend.loops import repeat, while_loop
+from rgeo._backend.sharding import typed_like
 from rgeo._leaves.space import Arrays, scale, select, total
 from rgeo._numerics.guards import safe_reciprocal
-from rgeo._numerics.loops import repeat, while_loop
-from rgeo._numerics.sharding import typed_like
 from rgeo.solvers._coordinates import tangent
 from rgeo.solvers._domain import Domain, everywhere, over, times
 from rgeo.solvers._objective import Objective, Point

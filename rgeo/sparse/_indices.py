@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rgeo._numerics.arguments import is_traced
-from rgeo._numerics.dtypes import widen
-from rgeo._numerics.sharding import layout_of, partitioned
+from rgeo._backend.dtypes import widen
+from rgeo._backend.sharding import layout_of, partitioned
+from rgeo._backend.tracers import is_traced
 
 _DROP: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from rgeo._numerics.dtypes import working_dtype
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo._backend.dtypes import working_dtype
+from rgeo.manifolds._core.manifold import Manifold, Shape
 from rgeo.testing import _edges, _identities
 from rgeo.testing._probe import Probe
 

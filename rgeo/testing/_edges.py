@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 import numpy as np
 
-from rgeo.manifolds._shapes import has_boundary
+from rgeo.manifolds._core.shapes import has_boundary
 from rgeo.testing._probe import Claims, Probe, equal, size
 
 

@@ -9,11 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from rgeo.manifolds._derived import has
-from rgeo.manifolds._factors import factor_squares
-from rgeo.manifolds._moves import take_step
-from rgeo.manifolds._shapes import axes_of, has_boundary
-from rgeo.manifolds.base import Manifold, Shape
+from rgeo.manifolds._core.manifold import Manifold, Shape, has
+from rgeo.manifolds._core.shapes import axes_of, has_boundary
 
 SAMPLES = 3
 
@@ -24,8 +21,8 @@ Claims = Iterator[tuple[str, Error]]
 
 # What a probe can call besides the manifold's methods.
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "take_step": take_step,
-    "factor_squares": factor_squares,
+    "take_step": lambda manifold, x, u: manifold._take_step(x, u),
+    "factor_squares": lambda manifold, x, u: manifold._factor_squares(x, u),
     "levi_civita_hessian": Manifold.hessian,
 }
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import rgeo
-from rgeo.manifolds._gyrospace import Gyrospace
-from rgeo.manifolds._operations import GYROSPACE_OPERATIONS, OPERATIONS
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core.manifold import has
+from rgeo.manifolds._core.operations import GYROSPACE_OPERATIONS, OPERATIONS
+from rgeo.manifolds.hyperbolic.gyrospace import Gyrospace
 from tests.cases import EVERY_OPTIMIZER, MANIFOLDS, SAMPLERS, SOLVERS, VARIANTS, normal, stepper
 from tests.operations import arguments, call
 

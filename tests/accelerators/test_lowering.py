@@ -11,7 +11,8 @@ import scipy.linalg
 from jax.extend.backend import get_backend, get_compile_options
 
 import rgeo
-from rgeo._numerics import lapack, matrix_functions, pivoting
+from rgeo._backend import lapack, pivoting
+from rgeo._numerics import matrix_functions
 from rgeo.solvers._method import Method
 from tests.accelerators import programs
 from tests.accelerators.compile_for_tpu import compile_all

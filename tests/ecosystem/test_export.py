@@ -10,7 +10,7 @@ import optax
 import pytest
 
 import rgeo
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core.manifold import has
 from tests.cases import EVERY_OPTIMIZER, MANIFOLDS, OWN_STEPS, each, stepper
 
 PLATFORMS = ("cuda", "tpu")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rgeo
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core.manifold import has
 from tests.cases import (
     FAMILIES,
     LACKS,

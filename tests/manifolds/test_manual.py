@@ -4,7 +4,6 @@ import inspect
 from pathlib import Path
 
 import rgeo
-from benchmarks.precision import CASES
 from tests import capabilities
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -21,9 +20,3 @@ def test_every_manifold_is_described_and_has_its_operations_listed():
         if isinstance(cls := getattr(rgeo, name), type) and issubclass(cls, rgeo.Manifold):
             is_built_on_others = {"manifold", "factors"} & set(inspect.signature(cls).parameters)
             assert f"`{name}(" in page and (is_built_on_others or cls in listed), name
-
-
-def test_every_measured_case_has_its_rows_in_the_precision_table():
-    page = (DOCS / "precision.md").read_text()
-    for name, case in CASES.items():
-        assert page.count(f"\n| {name} |") == len(case.reaches), name

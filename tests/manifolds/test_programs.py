@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import pytest
 
 import rgeo
-from rgeo.manifolds._operations import GYROSPACE_OPERATIONS, OPERATIONS
+from rgeo.manifolds._core.operations import GYROSPACE_OPERATIONS, OPERATIONS
 
 MODELS = {"sphere": rgeo.Sphere(), "ball": rgeo.PoincareBall(), "lorentz": rgeo.Lorentz()}
 # The most equations in the value and gradient, and the most temporaries, in copies of an argument.

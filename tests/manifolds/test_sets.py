@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rgeo
-from rgeo._numerics.flagged import recompute_flagged
+from rgeo._backend.flagged import recompute_flagged
 from tests.cases import each, normal
 
 HYPERBOLIC = {"ball": rgeo.PoincareBall(0.7), "lorentz": rgeo.Lorentz(0.7)}

@@ -8,8 +8,8 @@ import pytest
 import scipy.linalg
 
 import rgeo
-from rgeo.manifolds import stiefel
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core.manifold import has
+from rgeo.manifolds.orthonormal import stiefel
 from tests.cases import OPTIMIZERS, SAMPLERS, each, normal
 from tests.problems import METHODS
 

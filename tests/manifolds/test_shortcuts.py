@@ -8,7 +8,7 @@ import pytest
 from jax.test_util import check_grads
 
 import rgeo
-from rgeo._numerics import shortcuts
+from rgeo._backend import shortcuts
 from tests.cases import Case, each, normal, same_bits, stepper
 
 # No other test has these shapes, so none shares a traced program with the ones here.

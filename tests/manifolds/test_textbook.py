@@ -5,7 +5,7 @@ import numpy as np
 
 import rgeo
 from benchmarks import textbook
-from rgeo.manifolds._operations import GYROSPACE_OPERATIONS, OPERATIONS
+from rgeo.manifolds._core.operations import GYROSPACE_OPERATIONS, OPERATIONS
 from tests.cases import each
 from tests.operations import arguments
 

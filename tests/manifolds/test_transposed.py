@@ -7,8 +7,8 @@ import optax
 import pytest
 
 import rgeo
-from rgeo.manifolds import _operations as table
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core import operations as table
+from rgeo.manifolds._core.manifold import has
 from tests.cases import EVERY_OPTIMIZER, SAMPLERS, each, normal
 from tests.operations import ROWS, arguments, call
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import rgeo
-from rgeo.manifolds import _operations as table
-from rgeo.manifolds._wrapper import Wrapper
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core import operations as table
+from rgeo.manifolds._core.manifold import has
+from rgeo.manifolds.combinators.wrapper import Wrapper
 from tests.cases import MANIFOLDS, VARIANTS, each, normal
 from tests.operations import ROWS, arguments, call
 

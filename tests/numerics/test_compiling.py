@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import rgeo
-from rgeo._numerics import compiling
-from rgeo._numerics.compiling import compiled, trace
+from rgeo._backend import compiling
+from rgeo._backend.compiling import compiled, trace
 from tests.cases import each, normal
 
 X = np.float32([0.6, 0.8])

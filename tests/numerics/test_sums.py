@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from rgeo._numerics.sums import dot, fused_sums
+from rgeo._backend.sums import dot, fused_sums
 from tests.cases import each, normal
 
 

@@ -7,7 +7,7 @@ import pytest
 import scipy.linalg
 
 import rgeo
-from rgeo._numerics import lapack
+from rgeo._backend import lapack
 from tests.cases import MANIFOLDS, VARIANTS, each, normal
 
 STIEFEL = rgeo.Stiefel()

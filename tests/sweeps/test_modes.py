@@ -16,8 +16,8 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import rgeo
-from rgeo.manifolds._operations import SHAPED_LIKE_POINTS
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core.manifold import has
+from rgeo.manifolds._core.operations import SHAPED_LIKE_POINTS
 from tests.cases import (
     EVERY_OPTIMIZER,
     FAMILIES,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rgeo
-from rgeo.manifolds.base import has
+from rgeo.manifolds._core.manifold import has
 from tests.cases import EVERY_OPTIMIZER, MANIFOLDS, each, normal, stepper
 
 LAGS = np.abs(np.arange(64)[:, None] - np.arange(64))

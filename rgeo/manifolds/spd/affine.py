@@ -5,7 +5,10 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from rgeo._numerics import lapack, ranges
+from rgeo._backend import lapack
+from rgeo._backend.shortcuts import fall_back, is_large, shortcut
+from rgeo._backend.sums import dot, real_product
+from rgeo._numerics import ranges
 from rgeo._numerics.definite import log_ratio
 from rgeo._numerics.elimination import cholesky_pair
 from rgeo._numerics.guards import cap_entries, largest, length, safe_sqrt
@@ -20,9 +23,7 @@ from rgeo._numerics.linalg import (
     symmetric,
 )
 from rgeo._numerics.matrix_functions import Spectrum, exp_from, exp_symmetric
-from rgeo._numerics.shortcuts import fall_back, is_large, shortcut
-from rgeo._numerics.sums import dot, real_product
-from rgeo.manifolds.base import built_in, missing
+from rgeo.manifolds._core.manifold import built_in, missing
 from rgeo.manifolds.spd.cone import Cone
 
 

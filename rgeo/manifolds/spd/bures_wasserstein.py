@@ -2,6 +2,7 @@
 
 from jax import Array
 
+from rgeo._backend.sums import dot
 from rgeo._numerics import ranges
 from rgeo._numerics.guards import cap_entries, zero_if_equal
 from rgeo._numerics.linalg import (
@@ -14,8 +15,7 @@ from rgeo._numerics.linalg import (
     symmetric,
 )
 from rgeo._numerics.polar import polar
-from rgeo._numerics.sums import dot
-from rgeo.manifolds.base import built_in, standard_normal
+from rgeo.manifolds._core.manifold import built_in, standard_normal
 from rgeo.manifolds.spd.cone import Cone
 
 

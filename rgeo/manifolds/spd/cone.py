@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from rgeo._backend.dtypes import epsilon
+from rgeo._backend.shortcuts import fall_back
+from rgeo._backend.sums import dot
 from rgeo._numerics import ranges
 from rgeo._numerics.definite import indefiniteness, keep_definite, make_definite, stretch
-from rgeo._numerics.dtypes import epsilon
 from rgeo._numerics.elimination import cholesky_pair
 from rgeo._numerics.guards import keep_if_zero, largest
 from rgeo._numerics.linalg import (
@@ -20,10 +22,8 @@ from rgeo._numerics.linalg import (
     symmetric,
 )
 from rgeo._numerics.matrix_functions import exp_symmetric
-from rgeo._numerics.shortcuts import fall_back
-from rgeo._numerics.sums import dot
-from rgeo.manifolds._square import SquareDomain
-from rgeo.manifolds.base import Shape, as_residual
+from rgeo.manifolds._core.manifold import Shape, as_residual
+from rgeo.manifolds._core.square import SquareDomain
 
 
 class Cone(SquareDomain):

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rgeo._backend.sums import dot
 from rgeo._numerics import definite, ranges
 from rgeo._numerics.guards import keep_if_zero, length, rescaling, zero_if_equal
 from rgeo._numerics.linalg import (
@@ -21,9 +22,8 @@ from rgeo._numerics.linalg import (
     symmetric,
 )
 from rgeo._numerics.matrix_functions import exp_symmetric
-from rgeo._numerics.sums import dot
-from rgeo.manifolds._pullback import Pullback
-from rgeo.manifolds.base import Manifold, built_in
+from rgeo.manifolds._core.manifold import Manifold, built_in
+from rgeo.manifolds._core.pullback import Pullback
 from rgeo.manifolds.euclidean import Euclidean
 from rgeo.manifolds.spd.cone import Cone
 

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import ClassVar
 
-from rgeo.manifolds._wrapper import Wrapper
-from rgeo.manifolds.base import Manifold, require_metric
+from rgeo.manifolds._core.manifold import Manifold, require_metric
+from rgeo.manifolds.combinators.wrapper import Wrapper
 from rgeo.manifolds.spd.affine import Affine, Stein
 from rgeo.manifolds.spd.bures_wasserstein import BuresWasserstein
 from rgeo.manifolds.spd.flat import LogCholesky, LogEuclidean

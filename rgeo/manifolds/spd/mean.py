@@ -17,9 +17,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rgeo._numerics import lapack
+from rgeo._backend import lapack
+from rgeo._backend.dtypes import epsilon, mixing_dtypes
+from rgeo._backend.loops import while_loop
+from rgeo._backend.sums import dot
 from rgeo._numerics.definite import log_spectrum
-from rgeo._numerics.dtypes import epsilon, mixing_dtypes
 from rgeo._numerics.guards import rescaling
 from rgeo._numerics.krylov import conjugate_gradients
 from rgeo._numerics.linalg import (
@@ -33,10 +35,8 @@ from rgeo._numerics.linalg import (
     symmetric,
     weigh,
 )
-from rgeo._numerics.loops import while_loop
 from rgeo._numerics.matrix_functions import log_from
-from rgeo._numerics.sums import dot
-from rgeo.manifolds.base import Manifold
+from rgeo.manifolds._core.manifold import Manifold
 from rgeo.manifolds.spd.manifold import SPD
 
 # Over a step this short the Hessian barely changes, so only rounding keeps the pull from falling.

@@ -1,0 +1,1 @@
+"""What exists because of JAX, XLA or a device, and not because of the mathematics."""

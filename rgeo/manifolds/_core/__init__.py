@@ -1,0 +1,1 @@
+"""The base class, the table of its operations, and their calling conventions."""

@@ -1,0 +1,33 @@
+"""A base class for convex sets of square matrices."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from rgeo._backend.sums import Axes
+from rgeo._numerics.guards import keep_if_zero
+from rgeo._numerics.linalg import MATRIX
+from rgeo.manifolds._core.manifold import Manifold, Shape
+from rgeo.manifolds._core.shapes import require_square
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SquareDomain(Manifold):
+    @property
+    def point_axes(self) -> Axes:
+        return MATRIX
+
+    @property
+    def _has_boundary(self) -> bool:
+        return True
+
+    def validate(self, shape: Shape, dtype: DTypeLike) -> None:
+        super().validate(shape, dtype)
+        require_square(self._name, shape)
+
+    def _end_step(self, x: Array, u: Array, y: Array) -> Array:
+        """Ends the step `u` at `y`. Where that overflows, or `x` is outside, the step is added."""
+        y = jnp.where(jnp.all(jnp.isfinite(y), MATRIX, keepdims=True), y, x + u)
+        return keep_if_zero(u, x, self.project(y), MATRIX)

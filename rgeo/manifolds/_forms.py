@@ -1,5 +1,0 @@
-"""TEMPORARY."""
-
-from rgeo.manifolds.base import overrides
-
-__all__ = ["overrides"]

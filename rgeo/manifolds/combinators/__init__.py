@@ -1,0 +1,1 @@
+"""Manifolds that are made of others."""

@@ -1,0 +1,63 @@
+"""A leaf viewed in another shape."""
+
+import dataclasses
+import math
+from typing import ClassVar
+
+from rgeo._backend.sums import Axes
+from rgeo.manifolds._core.manifold import Manifold, Shape, require_manifold
+from rgeo.manifolds.combinators.packed import Factors, Packed, as_shape
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Reshaped(Packed):
+    """Arrays that are on `manifold` once they are reshaped to `shape`.
+
+    One point is the fewest trailing axes that hold `shape`'s number of entries. If `shape`
+    has a -1, the whole array is one point.
+
+    Args:
+        manifold: Any manifold.
+        shape: The shape in which it sees one point. One size may be -1, as in `reshape`.
+
+    Raises:
+        ValueError: If `manifold` is not a manifold, or `shape` is not made of positive integers and
+            at most one -1.
+
+    Examples:
+        >>> filters = rgeo.Reshaped(rgeo.Stiefel(), (-1, 8))
+        >>> kernel = filters.random(jax.random.key(0), (3, 3, 2, 8))
+        >>> rgeo.check(kernel.reshape(18, 8), rgeo.Stiefel())
+    """
+
+    manifold: Manifold
+    shape: Shape
+
+    leaf_fields: ClassVar[tuple[str, ...]] = ("manifold",)
+
+    def __post_init__(self) -> None:
+        require_manifold("Reshaped", self.manifold)
+        object.__setattr__(self, "shape", as_shape(self.shape, -1))
+        if self.shape.count(-1) > 1:
+            raise ValueError(f"shape may have one -1 at most, but it is {self.shape}.")
+
+    def _axes(self, shape: Shape) -> Axes:
+        size = math.prod(self.shape)
+        if size < 0 and math.prod(shape) % size == 0:
+            return tuple(range(-len(shape), 0))
+        for rank in range(bool(self.shape), len(shape) + 1):
+            if math.prod(shape[len(shape) - rank :]) == size:
+                return tuple(range(-rank, 0))
+        raise ValueError(
+            f"Reshaped views a point in the shape {self.shape}, but no trailing axes of the "
+            f"shape {shape} can be reshaped to that."
+        )
+
+    @property
+    def _wrapped(self) -> tuple[Manifold, ...]:
+        return (self.manifold,)
+
+    def _factors(self, shape: Shape) -> Factors:
+        entries = math.prod(shape[axis] for axis in self._axes(shape))
+        free = entries // abs(math.prod(self.shape))
+        return [(self.manifold, tuple(free if size < 0 else size for size in self.shape))]

@@ -1,0 +1,1 @@
+"""The models of hyperbolic space, and the stereographic model of any constant curvature."""

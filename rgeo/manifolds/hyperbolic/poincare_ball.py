@@ -1,0 +1,47 @@
+"""Hyperbolic space as the inside of a ball."""
+
+import dataclasses
+from typing import ClassVar
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from rgeo.manifolds._core.manifold import built_in
+from rgeo.manifolds._core.shapes import scalar
+from rgeo.manifolds.hyperbolic.conformal import Conformal
+from rgeo.manifolds.hyperbolic.gyrospace import require_hyperbolic
+
+
+@built_in
+@dataclasses.dataclass(frozen=True, eq=False)
+class PoincareBall(Conformal):
+    """Vectors with c|x|² < 1, under the metric (2 / (1 - c|x|²))² times the Euclidean one.
+
+    `retract` adds the step, and `transport` rescales a vector so that it keeps its
+    length. Points go no farther from the origin than 13.2/√c in float32 and 33.3/√c in
+    float64.
+
+    Args:
+        c: The curvature is -c, with c > 0.
+
+    Raises:
+        ValueError: If `c` is not a finite number above 0.
+
+    Examples:
+        >>> ball = rgeo.PoincareBall(c=0.1)
+        >>> round(float(ball.dist((0, 0), (3, 0))), 3)
+        11.501
+
+    References:
+        Nickel and Kiela, "Poincaré Embeddings for Learning Hierarchical Representations" (2017).
+    """
+
+    c: ArrayLike = 1.0
+
+    leaf_fields: ClassVar[tuple[str, ...]] = ("c",)
+
+    def __post_init__(self) -> None:
+        require_hyperbolic(self.c)
+
+    def _c(self, x: Array) -> Array:
+        return scalar(self.c, x)

@@ -1,0 +1,1 @@
+"""Matrices with orthonormal columns, and the manifolds that are held as such."""
