@@ -160,7 +160,8 @@ def _checked(mean: ArrayLike, concentration: ArrayLike) -> tuple[Array, Array]:
             "A mean of 0 has no direction. For the uniform distribution, give any other vector "
             "and a concentration of 0."
         )
-    return mean, as_inexact(concentration)
+    concentration = as_inexact(concentration)
+    return mean, jnp.where(concentration < 0, jnp.nan, concentration)
 
 
 def _unit(u: Array) -> Array:

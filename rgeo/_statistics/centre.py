@@ -95,7 +95,9 @@ def _find(
         is_off = jnp.any((shares > 0) & ~near, -1, keepdims=True) & ~is_empty
         points = without_drift(manifold, points, usual_tolerance(given))
         problem = Problem(manifold, points, shares)
-        found = jnp.where(problem.spread(is_empty | is_off), jnp.nan, search(max_steps, problem))
+        is_negative = jnp.any(lax.broadcast_to_rank(weights, shares.ndim) < 0, -1, keepdims=True)
+        has_none = problem.spread(is_empty | is_off | is_negative)
+        found = jnp.where(has_none, jnp.nan, search(max_steps, problem))
         return rounded(manifold, jnp.squeeze(found, problem.axis), given.dtype), jnp.any(is_off)
 
     return partitioned(run, manifold, points, weights)

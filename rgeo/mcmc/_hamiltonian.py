@@ -96,7 +96,7 @@ def is_leap(space: Space, rise: Array) -> Array:
     return rise > _LEAST_LEAP + 4 * math.sqrt(sum(x.size for x in space.start))
 
 
-def judge(error: Array, start: Phase) -> tuple[Array, Array]:
+def assess_error(error: Array, start: Phase) -> tuple[Array, Array]:
     """From the energy's error along a path: whether that is sound, and its acceptance rate.
 
     Far in the tail a log density is so large that its rounding alone is an error of more than 1.

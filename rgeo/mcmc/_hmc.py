@@ -15,7 +15,7 @@ from rgeo._numerics.arguments import is_plain_zero, require, require_count, requ
 from rgeo.mcmc._hamiltonian import (
     Hamiltonian,
     State,
-    judge,
+    assess_error,
     leapfrog,
     next_state,
     path_start,
@@ -95,7 +95,7 @@ class _HMC(Hamiltonian):
 
         before, after = start.energy(space), end.energy(space)
         error = after - before - self.allowance(space, start, end)
-        sound, rate = judge(error, start)
+        sound, rate = assess_error(error, start)
         sound &= is_member(space.tree(end.x), self.manifolds)
         is_accepted = sound & (chance < jnp.exp(jnp.minimum(0, -error)))
         end, energy = select(is_accepted, (end, after), (start, before))

@@ -20,13 +20,13 @@ from rgeo.mcmc._hamiltonian import (
     Hamiltonian,
     Phase,
     State,
-    judge,
+    assess_error,
     leapfrog,
     next_state,
     path_start,
 )
 from rgeo.mcmc._kernel import Info, Kernel, LogDensity, require_flow
-from rgeo.mcmc._turning import Span, entry, join, lone, push
+from rgeo.mcmc._turning import Span, entry, join, push, span_of
 
 _DEEPEST = 30  # Steps are counted in 32 bits.
 
@@ -118,7 +118,7 @@ class _Draw(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    """Over every step so far, those of a piece that is thrown away too."""
+    """Over every step so far, those of a subtree that is thrown away too."""
 
     steps: Array
     acceptance: Array
@@ -144,7 +144,7 @@ class _Path(NamedTuple):
     stack: Span
 
 
-class _Piece(NamedTuple):
+class _Subtree(NamedTuple):
     """The new half of a path, while it grows. `stack` holds the spans of its finished parts."""
 
     head: Phase
@@ -171,17 +171,17 @@ def _explore(
 
     coins = jax.random.uniform(jax.random.fold_in(key, 0), (max_depth, 2), space.dtype)
 
-    def extend(direction: Array, piece: _Piece) -> _Piece:
-        head = advance(piece.head, direction)
+    def extend(direction: Array, subtree: _Subtree) -> _Subtree:
+        head = advance(subtree.head, direction)
         energy = head.energy(space)
         error = energy - here.energy - allowance(head)
-        sound, rate = judge(error, start)
+        sound, rate = assess_error(error, start)
         log_weight = jnp.where(sound, -error, -jnp.inf)
-        stack, turned = push(piece.stack, piece.length, lone(space, head))
-        tally = _Tally(piece.tally.steps + 1, piece.tally.acceptance + rate, turned, ~sound)
+        stack, turned = push(subtree.stack, subtree.length, span_of(space, head))
+        tally = _Tally(subtree.tally.steps + 1, subtree.tally.acceptance + rate, turned, ~sound)
         draw = _Draw(head._replace(u=[]), energy, log_weight)
-        draw = _by_weight(chances(tally.steps), piece.draw, draw)
-        return _Piece(head, stack, draw, piece.length + 1, tally)
+        draw = _by_weight(chances(tally.steps), subtree.draw, draw)
+        return _Subtree(head, stack, draw, subtree.length + 1, tally)
 
     def double(path: _Path) -> _Path:
         coin, chance = entry(coins, path.depth)
@@ -190,20 +190,22 @@ def _explore(
             (path.tail, path.head, path.direction, path.span),
             (path.head, path.tail, -path.direction, path.span.reversed()),
         )
-        piece = while_loop(
-            lambda piece: piece.tally.is_open & (piece.length < 1 << path.depth),
+        subtree = while_loop(
+            lambda subtree: subtree.tally.is_open & (subtree.length < 1 << path.depth),
             functools.partial(extend, direction),
-            _Piece(head, path.stack, here._replace(log_weight=zero - jnp.inf), none, path.tally),
+            _Subtree(head, path.stack, here._replace(log_weight=zero - jnp.inf), none, path.tally),
         )
-        # From a start inside a piece that turned or diverged, the path would have ended there. So
-        # drawing from such a piece could not be undone.
-        draw, moves = _favouring_new(chance, path.draw, piece.draw, piece.tally.is_open)
-        span, turned = join(span, entry(piece.stack, path.depth))
-        tally = piece.tally._replace(turned=piece.tally.turned | turned)
+        # From a start inside a subtree that turned or diverged, the path would have ended there. So
+        # drawing from such a subtree could not be undone.
+        draw, moves = _favouring_new(chance, path.draw, subtree.draw, subtree.tally.is_open)
+        span, turned = join(span, entry(subtree.stack, path.depth))
+        tally = subtree.tally._replace(turned=subtree.tally.turned | turned)
         has_moved, depth = path.has_moved | moves, path.depth + 1
-        return _Path(tail, piece.head, direction, span, draw, has_moved, depth, tally, piece.stack)
+        return _Path(
+            tail, subtree.head, direction, span, draw, has_moved, depth, tally, subtree.stack
+        )
 
-    span, tally = lone(space, start), _Tally(none, zero, no, no)
+    span, tally = span_of(space, start), _Tally(none, zero, no, no)
     stack = Span(*(lax.broadcast(row, (max_depth,)) for row in span))
     path = _Path(start, start, zero + 1, span, here, no, none, tally, stack)
     return while_loop(lambda path: path.tally.is_open & (path.depth < max_depth), double, path)

@@ -36,18 +36,16 @@ def is_too_coarse(run: Run, manifolds: Manifolds, steps: int) -> Array:
     return is_on_grid & is_sloped & has_arrived & (steps - run.n_rejected >= _FEWEST)
 
 
-def spoilt(run: Run, is_spoilt: Array) -> Run:
+def nan_draws_if(run: Run, is_coarse: Array) -> Run:
     """The run of one chain, with NaN for its draws if they cannot be trusted."""
 
-    def spoil(x: Array) -> Array:
-        return jnp.where(is_spoilt, jnp.nan, x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
+    def mask(x: Array) -> Array:
+        return jnp.where(is_coarse, jnp.nan, x) if jnp.issubdtype(x.dtype, jnp.inexact) else x
 
-    return run._replace(
-        positions=jax.tree.map(spoil, run.positions), log_probs=spoil(run.log_probs)
-    )
+    return run._replace(positions=jax.tree.map(mask, run.positions), log_probs=mask(run.log_probs))
 
 
-def complaint(value: np.floating) -> str:
+def rounding_message(value: np.floating) -> str:
     return (
         f"The log density is about {float(value):.3g}, and rounding in {value.dtype} leaves it "
         "steps of 1 or more, so the draws would come from another distribution. Leave out its "

@@ -23,7 +23,7 @@ from rgeo._numerics.arguments import require, require_count
 from rgeo.mcmc._hamiltonian import Hamiltonian, ScaledState, State
 from rgeo.mcmc._kernel import Info, Kernel
 from rgeo.mcmc._resume import is_state, resume
-from rgeo.mcmc._rounding import complaint, is_too_coarse, spoilt
+from rgeo.mcmc._rounding import is_too_coarse, nan_draws_if, rounding_message
 from rgeo.mcmc._run import Run
 from rgeo.mcmc._sampler import Init, Sampler, Step, is_on_mesh, leaf_manifolds, trace_on_arrays
 from rgeo.mcmc._tuning import start_tuning, tune_step
@@ -127,7 +127,9 @@ def sample(
         model = _traced(model, key, state, batch)
         run, is_coarse = _compiled_run(plan, model, key, hide(state), target_acceptance)
     if not is_traced(is_coarse) and np.any(np.asarray(is_coarse)):
-        raise ValueError(complaint(np.asarray(run.state.logdensity)[np.asarray(is_coarse)][0]))
+        raise ValueError(
+            rounding_message(np.asarray(run.state.logdensity)[np.asarray(is_coarse)][0])
+        )
     return reveal(run)
 
 
@@ -267,7 +269,7 @@ def _chain(
     if model.manifolds is None or not isinstance(state, State):
         return run, jnp.array(False)
     is_coarse = is_too_coarse(run, model.manifolds, plan.num_samples * plan.thin)
-    return spoilt(run, is_coarse), is_coarse
+    return nan_draws_if(run, is_coarse), is_coarse
 
 
 def _start_tuning(model: _Model, state: State) -> Any:

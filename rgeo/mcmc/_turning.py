@@ -33,7 +33,7 @@ class Span(NamedTuple):
         return Span(self.last, self.first, self.total)
 
 
-def lone(space: Space, phase: Phase) -> Span:
+def span_of(space: Space, phase: Phase) -> Span:
     """The span of one state."""
     parts = [
         half.astype(space.dtype)

@@ -8,13 +8,13 @@ import pytest
 from blackjax.util import run_inference_algorithm
 
 from rgeo.mcmc import hmc, nuts, sample, sghmc, sgld
-from tests.cases import same_bits
+from tests.cases import SAMPLERS, each, same_bits
 
 KEY, START = jax.random.key(0), np.float32([3, -3])
 EVERY_KERNEL = pytest.mark.parametrize("make", [nuts, hmc, sgld, sghmc])
 
 
-@EVERY_KERNEL
+@each("make", SAMPLERS, ["nuts", "sgld"])
 def test_blackjax_runs_it(make):
     kernel = make(lambda x: -x @ x / 2, {}, 0.15)
     last, (states, infos) = run_inference_algorithm(KEY, kernel, 4000, initial_position=START)

@@ -30,7 +30,7 @@ STRAYS = {
 }
 
 
-@each("f", FUNCTIONS)
+@each("f", FUNCTIONS, FUNCTIONS.keys() - {"median"})  # It shares the mean's check.
 @each("case", STRAYS, ["time last"])
 def test_a_stray_point_raises_and_is_nan_under_jit(case, f):
     m, x = case[0], np.float32(case[1])
@@ -39,7 +39,7 @@ def test_a_stray_point_raises_and_is_nan_under_jit(case, f):
     assert np.isnan(jax.jit(f)(m, x)).all()
 
 
-@each("f", FUNCTIONS, ["mean", "geodesic to", "pairwise"])
+@each("f", FUNCTIONS, ["mean", "pairwise"])
 def test_a_point_with_few_digits_stands_for_the_nearest_one(f):
     m, x = rgeo.Grassmann(), np.float32([[[1], [0]], [[0.6], [0.8]], [[0.9], [0.5]]])
     np.testing.assert_allclose(f(m, x), f(m, m.project(x)), atol=1e-6)
@@ -83,3 +83,9 @@ def test_a_mean_direction_cannot_be_zero():
     with pytest.raises(ValueError, match="no direction"):
         rgeo.distributions.von_mises_fisher(KEY, np.zeros(3), 1.0)
     assert np.isnan(jax.jit(rgeo.distributions.von_mises_fisher)(KEY, np.zeros(3), 1.0)).all()
+
+
+def test_a_negative_weight_or_concentration_is_nan_under_jit():
+    x, weights = np.float32([[[1]], [[4]]]), np.float32([3, -1])
+    assert np.isnan(jax.jit(rgeo.frechet_mean)(rgeo.SPD(), x, weights)).all()
+    assert np.isnan(jax.jit(rgeo.distributions.von_mises_fisher)(KEY, np.eye(3)[0], -1.0)).all()

@@ -118,7 +118,7 @@ def assert_free_of_units(f, units=UNITS, tolerance=1e-4):
             assert error <= tolerance * np.abs(expected[name]).max(), (name, unit)
 
 
-@each("case", WITH_UNITS, ("affine", "psd", "fixed-rank", "product"))
+@each("case", WITH_UNITS, ("affine", "fixed-rank"))
 def test_no_method_depends_on_the_unit(case):
     (m, shape, power), key = case, jax.random.key(0)
     points = np.asarray(m.random(key, (2, *shape)))
