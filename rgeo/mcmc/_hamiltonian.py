@@ -20,7 +20,7 @@ from rgeo.mcmc._scales import read_scales, stretch, unit_scales
 _LARGEST_ENERGY_ERROR = 1000
 # A rise of the log density in one step that chance cannot explain, even in few dimensions.
 _LEAST_LEAP = 20
-_FORGIVEN = 1 / 64
+_FORGIVEN_SHARE = 1 / 64
 
 
 class HMCState(NamedTuple):
@@ -96,15 +96,10 @@ def is_leap(space: Space, rise: Array) -> Array:
     return rise > _LEAST_LEAP + 4 * math.sqrt(sum(x.size for x in space.start))
 
 
-def assess_error(error: Array, start: Phase) -> tuple[Array, Array]:
-    """From the energy's error along a path: whether that is sound, and its acceptance rate.
-
-    Far in the tail a log density is so large that its rounding alone is an error of more than 1.
-    A shorter step would not help, so tuning is not told of that part. The draw still weighs it.
-    """
-    rounding = jnp.maximum(0, 4 * epsilon(error) * jnp.abs(start.value) - 1)
-    sound = jnp.isfinite(error) & (error - rounding <= _LARGEST_ENERGY_ERROR)
-    return sound, jnp.where(sound, jnp.exp(jnp.minimum(0, rounding - error)), 0)
+def acceptance(error: Array) -> tuple[Array, Array]:
+    """From the energy's error: whether the path is sound, and the chance of accepting its end."""
+    sound = jnp.isfinite(error) & (error <= _LARGEST_ENERGY_ERROR)
+    return sound, jnp.where(sound, jnp.exp(jnp.minimum(0, -error)), 0)
 
 
 def leapfrog(
@@ -151,16 +146,19 @@ class Hamiltonian(Sampler):
     """Its state keeps the log density and the gradient from one step to the next."""
 
     has_scales: bool = dataclasses.field(metadata={"static": True})
-    # Whether the step is one of tuning, whose draws are thrown away and need not be exact.
-    is_tuning: ArrayLike = dataclasses.field(default=False, kw_only=True)
+    # Whether the step comes early in tuning, where draws are thrown away and need not be exact.
+    is_lenient: ArrayLike = dataclasses.field(default=False, kw_only=True)
 
     def allowance(self, space: Space, start: Phase, end: Phase) -> Array:
-        """The energy error that is forgiven: during tuning, a share of a leap in the log density.
+        """The energy error that a lenient step forgives, so that a chain comes in from the tail.
 
-        On a concave slope far out in the tail, an exact chain could only creep.
+        Far out, the rounding of the log density is an error above 1 that no shorter step mends. And
+        on a concave slope the error grows with the rise, so an exact chain could only creep.
         """
+        rounding = jnp.maximum(0, 4 * epsilon(start.value) * jnp.abs(start.value) - 1)
         rise = end.value - start.value
-        return jnp.where(self.is_tuning & is_leap(space, rise), rise * _FORGIVEN, 0)
+        share = jnp.where(is_leap(space, rise), _FORGIVEN_SHARE * rise, 0)
+        return jnp.where(self.is_lenient, rounding + share, 0)
 
     def state_at(self, space: Space, value: Array, grad: Arrays) -> State:
         count, one = jnp.zeros((), jnp.int32), jnp.ones((), space.dtype)

@@ -15,7 +15,7 @@ from rgeo._numerics.arguments import is_plain_zero, require, require_count, requ
 from rgeo.mcmc._hamiltonian import (
     Hamiltonian,
     State,
-    assess_error,
+    acceptance,
     leapfrog,
     next_state,
     path_start,
@@ -94,10 +94,9 @@ class _HMC(Hamiltonian):
         end = leapfrog(space, density, start, size, self.fixed_length or length, scales)
 
         before, after = start.energy(space), end.energy(space)
-        error = after - before - self.allowance(space, start, end)
-        sound, rate = assess_error(error, start)
+        sound, probability = acceptance(after - before - self.allowance(space, start, end))
         sound &= is_member(space.tree(end.x), self.manifolds)
-        is_accepted = sound & (chance < jnp.exp(jnp.minimum(0, -error)))
-        end, energy = select(is_accepted, (end, after), (start, before))
-        info = Info(jnp.where(sound, rate, 0), is_accepted, ~sound, size, length, energy)
+        probability = jnp.where(sound, probability, 0)
+        end, energy = select(chance < probability, (end, after), (start, before))
+        info = Info(probability, chance < probability, ~sound, size, length, energy)
         return next_state(space, state, end), info

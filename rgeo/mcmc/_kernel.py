@@ -42,8 +42,7 @@ class Info(NamedTuple):
 
     Attributes:
         acceptance_rate: The probability with which the proposal was accepted. For `nuts`, its
-            mean over the points of the path. The rounding of a log density in the millions is not
-            counted against it.
+            mean over the points of the path.
         is_accepted: Whether the chain moved.
         is_divergent: Whether a point was refused outright: for a density that is not finite, for
             leaving the manifold, or in `hmc` and `nuts` for an energy error above 1000.

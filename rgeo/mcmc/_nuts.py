@@ -20,7 +20,7 @@ from rgeo.mcmc._hamiltonian import (
     Hamiltonian,
     Phase,
     State,
-    assess_error,
+    acceptance,
     leapfrog,
     next_state,
     path_start,
@@ -175,7 +175,7 @@ def _explore(
         head = advance(subtree.head, direction)
         energy = head.energy(space)
         error = energy - here.energy - allowance(head)
-        sound, rate = assess_error(error, start)
+        sound, rate = acceptance(error)
         log_weight = jnp.where(sound, -error, -jnp.inf)
         stack, turned = push(subtree.stack, subtree.length, span_of(space, head))
         tally = _Tally(subtree.tally.steps + 1, subtree.tally.acceptance + rate, turned, ~sound)

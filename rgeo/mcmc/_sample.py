@@ -29,6 +29,8 @@ from rgeo.mcmc._sampler import Init, Sampler, Step, is_on_mesh, leaf_manifolds, 
 from rgeo.mcmc._tuning import start_tuning, tune_step
 from rgeo.mcmc._warmup import start_warmup, warm_up
 
+# This share of tuning may be inexact. The rest tunes the step to the exact kernel.
+_LENIENT_SHARE = 3 / 4
 # Fields of `Info` that a run keeps for each sample, and what it makes of the steps between two.
 _STATS: dict[str, Callable[[Array, Array], Array]] = {
     "step_size": lambda _, last: last,
@@ -210,10 +212,10 @@ def _chain(
     total = plan.burn_in + plan.num_samples * plan.thin
 
     @jax.jit  # It is asked for its shapes too, and is traced only once.
-    def step(state: Any, is_tuning: Array) -> tuple[Any, Info]:
+    def step(state: Any, is_lenient: Array) -> tuple[Any, Info]:
         move, step_key = model.step, jax.random.fold_in(key, state.count)
         if plan.tune and isinstance(move, Hamiltonian):
-            move = dataclasses.replace(move, is_tuning=is_tuning)
+            move = dataclasses.replace(move, is_lenient=is_lenient)
         if model.minibatch is None:
             return hide(move(step_key, reveal(state)))
         step_key, batch_key = jax.random.split(step_key)
@@ -221,7 +223,7 @@ def _chain(
 
     def advance(i: Array, carry: tuple[Run, Any]) -> tuple[Run, Any]:
         run, tuning = carry
-        state, info = step(run.state, i < plan.burn_in)
+        state, info = step(run.state, i < int(_LENIENT_SHARE * plan.burn_in))
         if plan.tune:
             tuning, state = _tune(plan, model, target, key, tuning, state, info, i + 1)
         if plan.progress:

@@ -68,14 +68,16 @@ def test_chains_from_their_own_starts_load_into_arviz_and_show_progress(capsys):
 
 @each("make", {"nuts": nuts, "hmc": hmc}, ["hmc"])
 def test_a_log_density_that_rounding_makes_coarse_is_refused_and_is_nan_under_jit(make):
-    def draws(constant, restored=0.0, slope=0.5):
+    def draws(constant, restored=0.0, slope=0.5, start=0):
         constant, restored, slope = np.float32([[constant], [restored], [slope]])
         kernel = make(lambda x: jnp.sum((constant - slope * x**2) - restored), {}, 0.15)
-        return sample(KEY, kernel, np.zeros(1), 2000).positions
+        return sample(KEY, kernel, np.full(1, start, float), 2000).positions
 
     for constants in ((-1e8, 0), (1e8, 1e8)):
         with pytest.raises(ValueError, match=r"rounding in float32.*constant terms"):
             draws(*constants)
+    with pytest.raises(ValueError, match="far from the bulk"):
+        draws(-1e12, slope=1e12, start=1)  # No step is accepted.
     assert np.isnan(jax.jit(lambda: draws(-1e8))()).all()
     np.testing.assert_allclose(draws(-1e6).std(), 1, atol=0.1)
     assert np.isfinite(draws(-1e8, slope=0)).all()
