@@ -146,7 +146,6 @@ def test_a_mixed_tree_with_scales_a_millionfold_apart():
     assert np.all(found["n"] == 7)
 
 
-@pytest.mark.exhaustive
 def test_a_wall_of_nan_is_counted_as_divergence_and_leaves_the_target_exact():
     kernel = nuts(lambda x: jnp.where(x > 0, -(x**2) / 2, jnp.nan), {}, 0.3)
     run = long_run(KEY, kernel, 1.0, 3000, 100, num_chains=64)
@@ -163,7 +162,6 @@ def test_tuning_runs_on_every_manifold_with_geodesics(case):
     assert run.acceptance_probs.mean() > 0.4 and run.n_rejected < 15
 
 
-@pytest.mark.exhaustive
 def test_memory_grows_with_the_depth_and_not_with_the_path():
     def temporaries(depth):
         init, step = nuts(lambda x: -x @ x, {}, max_depth=depth)

@@ -41,7 +41,7 @@ def test_each_coordinate_and_each_point_learns_its_width_and_the_moments_are_exa
     assert "Warning" not in str(run)
 
 
-@each("make", KERNELS, ())
+@each("make", KERNELS, ["hmc"])
 def test_a_tuned_run_resumes_bit_for_bit(make):
     kernel = make(logdensity, {"rows": SPHERE})
     whole, first = (sample(KEY, kernel, START, n, 40, num_chains=2, tune=True) for n in (20, 10))
@@ -126,7 +126,6 @@ def test_warm_up_leaves_functions_keys_and_integers_alone(make):
     assert jax.eval_shape(scale, KEY).shape == ()
 
 
-@pytest.mark.exhaustive
 def test_two_tied_coordinates_among_many_get_most_of_their_whole_width():
     """With the other held still, each is a seventh as wide."""
     covariance = np.eye(50)

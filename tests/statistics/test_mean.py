@@ -57,7 +57,6 @@ def test_bad_weights_are_refused(weights, message):
         rgeo.frechet_mean(BALL, np.zeros((2, 3)), weights)
 
 
-@pytest.mark.exhaustive
 def test_second_derivatives_are_right():
     def first_entry(angle):  # cos(angle / 2)
         return rgeo.frechet_mean(
