@@ -56,12 +56,6 @@ def _release_programs():
 
 
 @pytest.fixture
-def nnx():
-    """NNX uses JAX's private names, so it may not import on a JAX that is newer than Flax."""
-    return pytest.importorskip("flax.nnx", exc_type=ImportError)
-
-
-@pytest.fixture
 def x64():
     with jax.enable_x64(True):
         yield

@@ -104,7 +104,6 @@ def test_fisher_draws_follow_scipys_around_any_mean(size):
             assert scipy.stats.ks_2samp(ours @ axis, theirs @ axis).pvalue > 1e-3
 
 
-@pytest.mark.exhaustive
 def test_fisher_draws_have_two_derivatives_for_a_fixed_key(x64):
     def total(t):
         mean, kappa = jnp.array([0, 1.0, 0]) + t * np.array([1, 2, -1]), 5 + 30 * t
@@ -154,7 +153,6 @@ def test_the_wrapped_density_matches_its_definition(space, size):
         np.testing.assert_allclose(found, expected, rtol=3e-6, atol=2e-6 * size)
 
 
-@pytest.mark.exhaustive
 def test_the_wrapped_density_is_that_of_the_draws_when_they_pass_the_antipode():
     sphere, mean, angles = (
         rgeo.Sphere(),
@@ -170,7 +168,6 @@ def test_the_wrapped_density_is_that_of_the_draws_when_they_pass_the_antipode():
     assert test.pvalue > 0.01
 
 
-@pytest.mark.exhaustive
 def test_the_wrapped_density_is_smooth_at_its_mean_and_through_zero_curvature():
     def log_prob(k, x):
         return wrapped_normal_log_prob(rgeo.Stereographic(k), np.zeros(3), 0.5, x)

@@ -80,7 +80,6 @@ def test_they_hold_on_hermitian_matrices_in_double_precision(pair, x64):
     check_derivatives(pair, np.dtype("complex128"))
 
 
-@pytest.mark.exhaustive
 def test_the_exponent_and_the_bounds_have_derivatives_that_mix_with_the_matrixs(x64):
     x, w = matrices(SPECTRA), normal((5, 4, 4), dtype="float64")
 
@@ -107,7 +106,6 @@ def test_small_eigenvalues_of_a_covariance_in_unlike_units_are_kept():
     assert_close(linalg.logm(x), scipy.linalg.logm(x.astype(float)), 1e-4)
 
 
-@pytest.mark.exhaustive
 def test_rounding_is_forgiven_and_a_negative_eigenvalue_is_not():
     singular = matrices(np.tile([0, 0, 1, 1e5], (20, 1))).astype("float32")
 
@@ -129,7 +127,6 @@ def test_whole_powers_take_any_symmetric_matrix_and_broadcast():
     assert_close(change, [np.eye(4), 2 * x, 3 * x @ x], 1e-5)
 
 
-@pytest.mark.exhaustive
 def test_half_precision_is_computed_in_float32():
     found = linalg.sqrtm(jnp.array([[5, 4], [4, 5]], "bfloat16"))
     assert found.dtype == "bfloat16" and found.tolist() == [[2, 1], [1, 2]]

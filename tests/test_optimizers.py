@@ -1,6 +1,7 @@
 import pickle
 import re
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -184,19 +185,14 @@ def test_every_optimizer_converges(case):
 
 @each("optimizer", EVERY_OPTIMIZER, ("adamw", "dog", "muon"))
 def test_a_donated_step_traces_once_and_resumes_from_a_pickle_bit_for_bit(optimizer):
-    (params, grads), tx, traces = mixed(KINDS), optimizer(schedule, KINDS), []
-
-    def counted(*args):
-        traces.append(1)
-        return stepper(tx, KINDS)(*args)
-
-    step = jax.jit(counted, donate_argnums=(0, 1))
+    (params, grads), tx = mixed(KINDS), optimizer(schedule, KINDS)
+    chex.clear_trace_counter()
+    step = jax.jit(chex.assert_max_traces(stepper(tx, KINDS), 1), donate_argnums=(0, 1))
     carry = step(params, tx.init(params), grads)
     saved = pickle.dumps(carry)
     assert same_bits(
         step(*step(*carry, grads), grads), step(*step(*pickle.loads(saved), grads), grads)
     )
-    assert len(traces) == 1
 
 
 @each("optimizer", OPTIMIZERS, ["adamw"])
@@ -263,7 +259,7 @@ def test_groups_through_partition_and_masked_equal_separate_runs():
         optax.masked(sgd, {"net": False, "embed": True}),
     )
     for tx in (partition, masked):
-        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), run(tx), expected)
+        chex.assert_trees_all_close(run(tx), expected, rtol=1e-7, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import chex
 import equinox as eqx
 import flax
 import flax.linen as nn
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from flax.training.train_state import TrainState
 from jax.sharding import PartitionSpec
 
@@ -56,7 +58,7 @@ def test_linen_train_state(boxed):
 
 
 @pytest.mark.parametrize("form", ["pattern", "metadata", "sharded"])
-def test_nnx_optimizer(form, nnx):
+def test_nnx_optimizer(form):
     manifold = SPHERE if form == "sharded" else STIEFEL
     declared = {"pattern": {}, "metadata": {"manifold": manifold}}
     metadata = declared.get(form, {"manifold": manifold, "out_sharding": ("rows", None)})
@@ -77,7 +79,7 @@ def test_nnx_optimizer(form, nnx):
     assert all(buffer.is_fully_replicated != (form == "sharded") for buffer in buffers)
 
 
-def test_a_box_adds_nothing_to_a_path(nnx):
+def test_a_box_adds_nothing_to_a_path():
     tree = {"value": {"kernel": nnx.Param(jnp.ones(4))}, "query": nnx.Param(jnp.ones(4))}
     for pattern in ("**/value", "value/kernel", "value/kernel/value"):
         found = rgeo.project(tree, {pattern: SPHERE})
@@ -167,7 +169,7 @@ def test_a_mask_that_mirrors_a_model_is_not_called(name):
     options = {"weight_decay": 0.5, "mask" if name == "adamw" else "weight_decay_mask": mask}
     ours, theirs = getattr(rgeo, name)(0.1, {}, **options), getattr(optax, name)(0.1, **options)
     found, expected = (tx.update(model, tx.init(model), model)[0] for tx in (ours, theirs))
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), found, expected)
+    chex.assert_trees_all_close(found, expected, rtol=1e-5)
 
 
 def test_importing_rgeo_imports_no_framework():

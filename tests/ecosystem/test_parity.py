@@ -2,6 +2,7 @@
 
 import inspect
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -90,7 +91,7 @@ def test_euclidean_iterates_equal_optaxs_with_its_options(case):
         descend(tx, {}, params, lambda p, i: jax.tree.map(lambda x: jnp.sin(x + i), p), 6)
         for tx in (ours, NAMESAKES[name](0.1, **options))
     )
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=3e-6), found, expected)
+    chex.assert_trees_all_close(found, expected, rtol=1e-7, atol=3e-6)
 
 
 @pytest.mark.parametrize(

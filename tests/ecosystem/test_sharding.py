@@ -3,6 +3,7 @@
 import math
 import re
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,7 +39,7 @@ def most_sent(compiled):
 
 
 def assert_close(found, expected):
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=5e-6), found, expected)
+    chex.assert_trees_all_close(found, expected, rtol=1e-7, atol=5e-6)
 
 
 def run_both(step, tx, x, inputs, mesh):

@@ -9,9 +9,7 @@ EXAMPLES = "linen_rnn", "nnx_convolution", "haiku_hyperbolic", "equinox_sphere",
 
 
 @each("example", {name: name for name in EXAMPLES}, ["nnx_convolution", "equinox_sphere"])
-def test_a_short_run_learns_and_stays_on_its_manifolds(example, request):
-    if example == "nnx_convolution":
-        request.getfixturevalue("nnx")
+def test_a_short_run_learns_and_stays_on_its_manifolds(example):
     scores = importlib.import_module(example).main(steps=400)
     assert scores.accuracy > 0.8
     assert scores.residual < 1e-6

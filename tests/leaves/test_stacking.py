@@ -1,6 +1,6 @@
+import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 import rgeo
@@ -22,7 +22,7 @@ def test_stacked_leaves_step_as_they_do_alone():
     paused = [{"frame": None, "columns": None}, *grads[1:]]  # So that the counts differ.
     carry = step(params, tx.init(params), paused)
     found, expected = jax.jit(step)(*carry, grads), step(*carry, grads)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), found, expected)
+    chex.assert_trees_all_close(found, expected, rtol=1e-7, atol=1e-6)
 
 
 def test_the_geometry_is_compiled_once_and_no_slice_has_a_known_offset():

@@ -27,7 +27,6 @@ def test_project_has_its_derivative_at_repeated_singular_values(x64):
     check_grads(jax.jit(BOUNDED.project), (x,), 1)
 
 
-@pytest.mark.exhaustive
 @each("method", {method: method for method in METHODS}, ["lbfgs"])
 def test_a_solver_stops_at_an_optimum_on_both_bounds(method, x64):
     target = with_sizes(5, 1, 0.1)
@@ -36,7 +35,6 @@ def test_a_solver_stops_at_an_optimum_on_both_bounds(method, x64):
     np.testing.assert_allclose(result.x, with_sizes(2, 1, 0.5), atol=1e-6)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", ["lbfgs", "least_squares"])
 def test_an_optimum_a_few_roundings_inside_its_bounds_is_a_success(method, dtype):
     target, eps = with_sizes(5, 1, 0.1).astype(dtype), np.finfo(dtype).eps
@@ -54,7 +52,6 @@ def test_an_optimum_a_few_roundings_inside_its_bounds_is_a_success(method, dtype
             np.testing.assert_allclose(result.x, with_sizes(2, 1, 0.5), atol=8 * eps**0.5)
 
 
-@pytest.mark.exhaustive
 def test_bounds_hold_a_solver_back_alike_in_a_leaf_and_in_a_product(x64):
     target, start = with_sizes(5, 1, 0.1), (np.eye(4, 3), np.zeros(2))
     product = rgeo.Product((BOUNDED, (4, 3)), (rgeo.Euclidean(1), 2))

@@ -53,7 +53,6 @@ def test_one_column_is_a_sphere_even_at_the_antipode(m):
     np.testing.assert_allclose(m.dist(np.eye(3, 1, dtype="float32"), y), angles, rtol=1e-5)
 
 
-@pytest.mark.exhaustive
 @each("m", METRICS, ["canonical"])
 def test_the_mean_of_two_frames_and_their_geodesic_agree_with_scipy(m):
     x, _, y = np.float32(geodesics(m, np.array([2.0]), 4, 2))[:, 0]
@@ -62,7 +61,6 @@ def test_the_mean_of_two_frames_and_their_geodesic_agree_with_scipy(m):
     np.testing.assert_allclose(rgeo.frechet_mean(m, np.stack([x, y]), (1, 3)), expected, atol=1e-5)
 
 
-@pytest.mark.exhaustive
 def test_no_mean_is_given_for_frames_that_no_path_joins():
     points = np.float32([[[1]], [[1]], [[-1]]])
     assert np.isnan(rgeo.frechet_mean(STIEFEL, points)).all()

@@ -150,7 +150,6 @@ def test_far_out_on_the_hyperboloid_a_step_keeps_its_length():
             np.testing.assert_allclose(m.dist(x, y)[1:], expected, rtol=3e-3)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("make", [stepper, adder])
 def test_a_run_to_the_end_of_the_hyperboloids_range_stays_finite(make):
     m, tx = rgeo.Lorentz(), rgeo.adam(0.02, rgeo.Lorentz())
@@ -203,7 +202,6 @@ def test_as_additive_retracts_on_its_own_manifold_and_after_later_links():
         assert_rows_close(found, expected, 2e-6)
 
 
-@pytest.mark.exhaustive
 def test_decay_of_definite_matrices_is_right_in_the_metric_however_they_are_scaled():
     case = CASES["affine"]
     scales = np.float32(10.0 ** -np.outer(np.linspace(0, 2, 33), [1, 2, 0]))

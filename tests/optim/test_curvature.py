@@ -1,5 +1,4 @@
-import functools
-
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,7 +44,6 @@ def test_a_step_is_plain_descent_on_the_curvature_with_points_held_at_their_dist
     np.testing.assert_allclose(found["x"], model(c).exp_origin(u), 1e-8)
 
 
-@pytest.mark.exhaustive
 def test_a_stereographic_model_crosses_zero_and_finds_the_curvature_in_one_trace():
     def manifolds(params):
         return {"x": rgeo.Stereographic(params["k"])}
@@ -53,14 +51,14 @@ def test_a_stereographic_model_crosses_zero_and_finds_the_curvature_in_one_trace
     def distances(params):
         return manifolds(params)["x"].squared_dist(params["x"][:, None], params["x"][None])
 
-    points, traces = normal((8, 2)) / 3, []
+    points = normal((8, 2)) / 3
     target, params = distances({"k": 0.8, "x": points}), {"k": jnp.float32(-0.5), "x": points}
     rate = optax.cosine_decay_schedule(0.03, 1500)
     tx = rgeo.learned_curvature(rgeo.adam(rate, manifolds(params)), manifolds)
 
     @jax.jit
+    @chex.assert_max_traces(1)
     def step(params, state):
-        traces.append(None)
         return added(tx)(
             params, state, jax.grad(lambda p: jnp.mean((distances(p) - target) ** 2))(params)
         )
@@ -69,7 +67,6 @@ def test_a_stereographic_model_crosses_zero_and_finds_the_curvature_in_one_trace
     for _ in range(1500):
         params, state = step(params, state)
     np.testing.assert_allclose(params["k"], 0.8, 1e-2)
-    assert len(traces) == 1
 
 
 def exact(c):
@@ -144,7 +141,6 @@ def test_far_points_keep_their_dtype_and_a_zero_gradient_keeps_their_bits(model,
     assert params["x"].dtype == dtype
 
 
-@pytest.mark.exhaustive
 def test_a_line_search_finds_the_curvature():
     manifolds, points = on(rgeo.PoincareBall), np.tanh(normal((6, 2))) / 2.5
 
@@ -163,7 +159,6 @@ def test_a_line_search_finds_the_curvature():
     np.testing.assert_allclose(params["c"], 2, 1e-2)
 
 
-@pytest.mark.exhaustive
 def test_sparse_rows_step_as_dense_ones_do():
     manifolds, rows = on(rgeo.PoincareBall), normal((4, 2))
     params = {"c": jnp.float32(1), "x": normal((5, 2), 1) / 4}
@@ -176,7 +171,7 @@ def test_sparse_rows_step_as_dense_ones_do():
         return added(tx)(params, tx.init(params), {"c": -1.0, "x": grad}, indices=indices)[0]
 
     found, expected = step(rows, {"x": np.array([3, 1, 3, 5])}), step(dense, None)
-    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-5), found, expected)
+    chex.assert_trees_all_close(found, expected, rtol=1e-5)
     with pytest.raises(ValueError, match=r"Leaf 'x'.*a gradient row for each index"):
         step(dense, {"x": np.array([3, 1])})
 

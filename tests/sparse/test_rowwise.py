@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +37,7 @@ def tree():
 
 
 def assert_close(a, b):
-    jax.tree.map(lambda p, q: np.testing.assert_allclose(p, q, atol=2e-6), a, b)
+    chex.assert_trees_all_close(a, b, rtol=1e-7, atol=2e-6)
 
 
 @each("optimizer", OPTIMIZERS, ("adamw", "lift", "dog"))

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,7 +44,7 @@ def test_padded_rows_change_no_step(tx):
 
     (plain, state), (padded, padded_state) = steps()
     np.testing.assert_allclose(padded, np.vstack([plain, np.zeros((2, 3))]), rtol=1e-5, atol=1e-9)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5), state, padded_state)
+    chex.assert_trees_all_close(state, padded_state, rtol=1e-5)
 
 
 @each("mean", {"midpoint": BALL.midpoint, "frechet_mean": lambda *a: rgeo.frechet_mean(BALL, *a)})

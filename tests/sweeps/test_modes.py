@@ -179,7 +179,6 @@ def test_explicit_mesh_axes(job_and_split):
     assert all("i" in x.sharding.spec for x in found.values())
 
 
-@pytest.mark.exhaustive
 def test_solves_and_chains_that_are_split_over_devices_equal_those_on_one():
     mesh, sphere = jax.make_mesh((2,), ("i",), devices=jax.devices()[:2]), rgeo.Sphere()
     kernel = rgeo.mcmc.hmc(lambda x: 3 * x[1], sphere)

@@ -1,7 +1,7 @@
 """One row for each operation of a manifold.
 
 Calling conventions (`calling.py`) and the forwarding of wrappers (`combinators/wrapper.py`) are
-read from these rows. Those that begin with an underscore are for rgeo's other layers, not its users.
+read from these rows. Names that begin with an underscore are for rgeo itself, not for its users.
 """
 
 import dataclasses
