@@ -27,14 +27,14 @@ def space_part(x: Array) -> Array:
     return x * (~_is_time(x)).astype(x.dtype)
 
 
-def times_and_sums(timed: Sequence[Array], pairs: Sequence[tuple[Array, Array]]) -> Sequence[Array]:
-    """The times of the first arrays, then each pair's `space_dot`, all from one pass."""
+def space_dots(*pairs: tuple[Array, Array], timed: Sequence[Array] = ()) -> Sequence[Array]:
+    """Each pair's `space_dot`, then the times of the `timed` arrays, all from one pass."""
     if pairs[0][0].shape[-1] % FEW_LANES == 1:  # One entry less leaves whole vectors.
         timed, terms = [x[..., :-1] for x in timed], [u[..., 1:] * v[..., 1:] for u, v in pairs]
     else:
         terms = [space_part(u * v) for u, v in pairs]
     # A compiler may drop the adding of -0, but not of 0.
-    return row_sums(*(jnp.where(_is_time(x), x, -0.0) for x in timed), *terms)
+    return row_sums(*terms, *(jnp.where(_is_time(x), x, -0.0) for x in timed))
 
 
 def space_sums(*terms: Array) -> Sequence[Array]:

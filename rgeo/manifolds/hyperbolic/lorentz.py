@@ -31,9 +31,9 @@ from rgeo._numerics.guards import (
 from rgeo._numerics.minkowski import (
     excess,
     space_dot,
+    space_dots,
     space_part,
     space_sums,
-    times_and_sums,
     with_time,
 )
 from rgeo._numerics.pairs import Sets
@@ -127,9 +127,11 @@ class Lorentz(Gyrospace):
             u = self.project_tangent(x, cap_entries(u, ranges.longest_step(u), ROW))
         radius, damping = self._radius(x), ranges.damping_of_step(x)
         (time, _, drift), unit = self._time_and_drift(x, x.dtype), damping / radius
-        w = unit * u - (unit * u[..., :1]) * (1 / time) * x
-        rise, xw, ww = times_and_sums([u], [(x, w), (w, w)])
-        b, height = unit * rise * (radius / time), time / radius
+        # XLA stores a quotient. It would work out a bare slice again, from a copy of the table.
+        slope = unit * u[..., :1] / time
+        w = unit * u - slope * x
+        xw, ww = space_dots((x, w), (w, w))
+        b, height = slope * radius, time / radius
         normal = xw / radius - b
         ww = jnp.where(jnp.isfinite(ww), ww, float(jnp.finfo(x.dtype).max))
 
@@ -147,8 +149,8 @@ class Lorentz(Gyrospace):
         fit = lax.stop_gradient(jnp.minimum(1, self._reach(x) / (cosh * time)))
 
         of_x, of_u = length2 / (1 + cosh) + undamp * normal, undamp * damping
-        y = with_time(time + (of_x * time + of_u * rise), fit * (x + (of_u * u + of_x * x)))
-        is_zero = (rise == 0) & (xw == 0) & (ww == 0)
+        y = with_time(time + (of_x + undamp * b) * time, fit * (x + (of_u * u + of_x * x)))
+        is_zero = (slope == 0) & (xw == 0) & (ww == 0)
         y = keep_where(is_zero & (u == 0), x, y)
         # After a long step the time has cancelled, and is found again from the rest.
         is_short = (length2 + undamp * abs(normal) <= 1 / 4) & (fit == 1)
@@ -257,7 +259,8 @@ class Lorentz(Gyrospace):
         if self._is_overridden(*GRADIENT_METHODS):
             return super().accumulate(x, egrad, buffer, old, new)
         radius, (time, xx, _) = self._radius(x), self._time_and_drift(x, x.dtype)
-        rise, xg, xb, gg = times_and_sums([egrad], [(x, egrad), (x, buffer), (egrad, egrad)])
+        rise = egrad[..., :1]
+        xg, xb, gg = space_dots((x, egrad), (x, buffer), (egrad, egrad))
         outward = (rise + xg / (time + radius)) / radius
 
         def frame() -> Array:
@@ -307,7 +310,7 @@ class Lorentz(Gyrospace):
 
         Within the rounding of `dtype`, that is 0. All parts of a step share this one pass.
         """
-        stored, xx = times_and_sums([x], [(x, x)])
+        xx, stored = space_dots((x, x), timed=[x])
         time = jnp.sqrt(1 / self._c(x) + xx) + 0 * stored  # A NaN in the stored time must show.
         is_rounding = abs(stored - time) <= drift_tolerance(dtype) * time
         return time, xx, jnp.where(is_rounding, 0, stored - time)
