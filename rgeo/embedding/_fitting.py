@@ -55,8 +55,8 @@ class Trainer(NamedTuple):
 
 
 def default_epochs(size: int) -> int:
-    """250, or fewer where an epoch is costly, so that a run takes minutes."""
-    return int(np.clip(2_500_000 // size, 50, 250))
+    """200, or fewer where an epoch is costly, so that a run takes minutes."""
+    return int(np.clip(2_500_000 // size, 50, 200))
 
 
 def _adam(space: rgeo.Product) -> optax.GradientTransformation:

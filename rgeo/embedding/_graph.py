@@ -17,7 +17,7 @@ from rgeo.embedding._training import Run
 # How many shortest paths are held. Up to 8,192 nodes, that is all of them.
 MOST_PATHS = 2**26
 _PIVOTS, _JITTER = 256, 0.02
-_TRIAL_NODES, _TRIAL_EPOCHS = 256, 25
+_TRIAL_NODES, _TRIAL_EPOCHS = 256, 15
 
 
 def graph(
@@ -42,7 +42,7 @@ def graph(
             curvature, is learned. By default, short trials choose among products of flat,
             spherical and hyperbolic factors.
         seed: The same seed gives the same points, whatever the order of the edges.
-        epochs: How long to train. The default is 250, or as few as 50 for a large graph.
+        epochs: How long to train. The default is 200, or as few as 50 for a large graph.
         header: Whether the file has a header row. By default that is worked out.
         out: A folder for checkpoints, and at the end for the saved result. After an
             interruption, the same call goes on from there.

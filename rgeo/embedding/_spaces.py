@@ -3,6 +3,7 @@
 Gu, Sala, Gunel and Ré, "Learning Mixed-Curvature Representations in Product Spaces" (2019).
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -129,7 +130,8 @@ def start(space: Space, coordinates: np.ndarray) -> jax.Array:
     return _from_origin(product(space), np.hstack(tangents, dtype=np.float32))
 
 
-@jax.jit
+# It runs for a moment, so optimising it would be most of its cost.
+@functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 def _from_origin(space: rgeo.Manifold, tangents: jax.Array) -> jax.Array:
     return space.exp(space.origin(tangents.shape, tangents.dtype), tangents)
 

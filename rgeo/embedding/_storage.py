@@ -25,8 +25,8 @@ ARCHIVE, TABLE, PICTURE = "embedding.npz", "embedding.tsv", "embedding.png"
 RESULTS = ARCHIVE, TABLE
 DAMAGE = (EOFError, LookupError, TypeError, ValueError, csv.Error, zipfile.BadZipFile)
 _FORMAT = 1
-# A spreadsheet runs a cell that starts with one of the first four. An apostrophe in front stops it.
-_NEEDS_MARK = re.compile(r"\s*[=+\-@']|[\t\r]")
+# A spreadsheet runs a cell that starts like this. An apostrophe in front stops it.
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 @contextlib.contextmanager
@@ -96,8 +96,9 @@ def read_table(path: Path) -> tuple[list[Name], np.ndarray]:
 
 def _table(names: list[Name], points: np.ndarray, is_hierarchy: bool) -> str:
     """The header tells `read_table` whether names are marked, and whether the space is the ball."""
-    cells = ["'" + text if _NEEDS_MARK.match(text) else text for text in map(str, names)]
-    title = "'name" if any(cell.startswith("'") for cell in cells) else "name"
+    title, cells = "name", list(map(str, names))
+    if any(map(_FORMULA.match, cells)):
+        title, cells = "'name", [f"'{c}" if _FORMULA.match(c) or c[:1] == "'" else c for c in cells]
     letter, digits = "x" if is_hierarchy else "p", 9 if points.dtype == np.float32 else 17
     text = io.StringIO()
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")

@@ -85,6 +85,12 @@ def test_no_name_is_a_formula_in_the_table(delimiter, tmp_path):
     assert not any(cell.startswith("=") for row in rows for cell in row)
 
 
+def test_without_a_formula_the_table_holds_the_names_as_they_are(tmp_path):
+    make(["'hood", "a-b"]).save(tmp_path)
+    lines = (tmp_path / "embedding.tsv").read_text().splitlines()
+    assert [line.split("\t")[0] for line in lines] == ["name", "'hood", "a-b"]
+
+
 @pytest.mark.parametrize("where", [(np, "savez"), (_storage, "_table"), (Path, "replace")])
 def test_an_interrupted_save_leaves_the_earlier_one_whole(where, tmp_path, monkeypatch):
     def stop(*args, **kwargs):
