@@ -133,7 +133,9 @@ def start(space: Space, coordinates: np.ndarray) -> jax.Array:
 # It runs for a moment, so optimising it would be most of its cost.
 @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 def _from_origin(space: rgeo.Manifold, tangents: jax.Array) -> jax.Array:
-    return space.exp(space.origin(tangents.shape, tangents.dtype), tangents)
+    # Without the barrier, XLA spends seconds on folding a large table's origins into constants.
+    origins = jax.lax.optimization_barrier(space.origin(tangents.shape, tangents.dtype))
+    return space.exp(origins, tangents)
 
 
 def _constant(k: int, dim: int, width: int) -> Factor:

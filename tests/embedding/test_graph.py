@@ -37,7 +37,6 @@ def test_the_space_is_chosen_for_the_graph(network, kind, most):
         assert e.manifold.scale == pytest.approx(SIZE / (2 * np.pi), rel=0.02)
 
 
-@pytest.mark.exhaustive
 def test_a_torus_gets_two_spheres():
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, (100, 2))
     arcs = np.arccos(np.cos(angles[:, None] - angles)) * [1, 0.7]

@@ -84,9 +84,11 @@ def test_two_dimensions_do_not_collapse():
     assert hierarchy(MAMMALS, 2, epochs=60, progress=False).scores["mean rank"] < 2.5
 
 
-@pytest.mark.exhaustive
-def test_a_tangled_hierarchy_is_given_back():
-    scores = hierarchy(tangle(1500, 3), progress=False).scores
+@pytest.mark.parametrize(
+    ("size", "epochs"), [(300, 80), pytest.param(1500, None, marks=pytest.mark.exhaustive)]
+)
+def test_a_tangled_hierarchy_is_given_back(size, epochs):
+    scores = hierarchy(tangle(size, 3), epochs=epochs, progress=False).scores
     assert scores["mean rank"] < 2 and scores["MAP"] > 0.97
 
 
