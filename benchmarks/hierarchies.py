@@ -59,7 +59,7 @@ def row(name: str, links: Links, tuned: bool) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.hierarchies", description=__doc__)
-    parser.add_argument("nouns", type=Path, help="the file that docs/hierarchy.md describes")
+    parser.add_argument("nouns", type=Path, help="the file that docs/embedding.md describes")
     nouns = parser.parse_args().nouns
     tuned = [
         *below(nouns, "mammal", "chemical"),

@@ -113,7 +113,14 @@ class Embedding:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes `embedding.npz` for `load`, and the table `embedding.tsv` for other programs.
 
-        A save that is interrupted leaves the earlier one whole.
+        A save that is interrupted leaves the earlier one whole. The archive holds the arrays
+        `points` and `links`, and the rest as the bytes of a JSON object, in `about`.
+
+        The table has a header, then each node's name and exact coordinates. A hierarchy's, titled
+        `x0`, `x1` and so on, are in the Poincaré ball of curvature −1. A graph's are titled `p0`.
+        A spreadsheet would run a name that starts with `=`, `+`, `-` or `@`. If there is one, an
+        apostrophe goes before it, before each name that starts with an apostrophe, and before the
+        title `name`.
 
         Raises:
             ValueError: If the manifold is of a class of your own.

@@ -46,7 +46,8 @@ def hierarchy(
 
     Returns:
         The embedding. Its scores are "mean rank" and "MAP", which are 1 at best, and with
-        `hold_out` also "held-out mean rank" and "held-out MAP".
+        `hold_out` also "held-out mean rank" and "held-out MAP". Above about 140,000 nodes, they
+        are those of an evenly spaced sample.
 
     Raises:
         ValueError: If a link is malformed or closes a cycle, if there are more than 20 million
