@@ -14,9 +14,7 @@ nav:
       - choosing.md
       - examples.md
   - Embed:
-      - hierarchy.md
-      - graph.md
-      - embedding-files.md
+      - embedding.md
       - sparse.md
       - geometry.md
   - Constrain a network:
