@@ -10,6 +10,7 @@ from rgeo.solvers._method import DescentMemory
 from rgeo.solvers._minimize import Solver
 from rgeo.solvers._proximal_gradient import ProximalGradient
 from rgeo.solvers._result import History, Multipliers, Result, Status
+from rgeo.solvers._terms import Terms
 from rgeo.solvers._transformations import LineSearchState
 from rgeo.solvers._trust_region import TrustRegion
 
@@ -29,6 +30,7 @@ __all__ = [
     "Solver",
     "SolverState",
     "Status",
+    "Terms",
     "TrustRegion",
     "covariance",
 ]

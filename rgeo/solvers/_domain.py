@@ -23,6 +23,7 @@ class Domain:
 
     Attributes:
         start: The first point, in float32 or wider.
+        fixed: For each array, flags that broadcast to it for the entries that stay, or `None`.
         is_flat: For each manifold, whether its steps are simply added.
         dtype: The real dtype of lengths and values: the widest among the arrays.
         epsilon: The rounding of the narrowest array.
@@ -30,9 +31,14 @@ class Domain:
     """
 
     def __init__(
-        self, manifolds: list[Manifold], start: Arrays, bounds: Limits | None = None
+        self,
+        manifolds: list[Manifold],
+        start: Arrays,
+        bounds: Limits | None = None,
+        fixed: list[Array | None] | None = None,
     ) -> None:
         self.manifolds, self.bounds = manifolds, bounds or [None] * len(start)
+        self.fixed = fixed or [None] * len(start)
         self.start = clipped(start, self.bounds)
         self.is_flat = [not curved_name(manifold) for manifold in manifolds]
         self.dtype = jnp.finfo(common_dtype(*start)).dtype

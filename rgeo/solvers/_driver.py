@@ -12,11 +12,13 @@ from rgeo._backend.tracers import is_traced
 from rgeo._leaves.space import Space
 from rgeo.solvers._cma_es import CMAES
 from rgeo.solvers._implicit import with_derivatives
+from rgeo.solvers._levenberg_marquardt import LevenbergMarquardt
 from rgeo.solvers._problem import Problem
 from rgeo.solvers._result import Result
+from rgeo.solvers._sparse import Sparse
 
-# A small problem takes a thousand times longer to compile than to solve. For its program alone,
-# these options drop the passes that pay only on large arrays.
+# A small problem takes a thousand times longer to compile than to solve, and a sparse one spends
+# its time in SciPy. For their programs alone, these options drop passes that pay on large arrays.
 _FEW_NUMBERS = 4096
 _QUICK_TO_COMPILE = {
     "xla_backend_optimization_level": 1,
@@ -28,7 +30,8 @@ _QUICK_TO_COMPILE = {
 
 def solve(space: Space, problem: Problem) -> Result:
     count = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(problem))
-    is_small = count <= _FEW_NUMBERS and jax.default_backend() == "cpu"
+    is_on_host = problem.method == LevenbergMarquardt(Sparse)
+    is_small = (count <= _FEW_NUMBERS or is_on_host) and jax.default_backend() == "cpu"
     run = _solve_small if is_small else _solve_large
     return finished(space, problem, run(problem, is_traced(problem)))
 

@@ -75,18 +75,22 @@ def residuals(space: Space, fun: Function, args: tuple[Any, ...], has_aux: bool)
                 f"else, but it returns {jax.tree.structure(output)}."
             )
         tree, aux = output if has_aux else (output, None)
-        found = {path: jnp.asarray(r) for path, r in by_path(tree).items() if not is_absent(r)}
-        for path, r in found.items():
-            if not jnp.issubdtype(r.dtype, jnp.inexact):
-                raise ValueError(
-                    f"Residuals must be floating-point numbers, but those at {show(path)} are "
-                    f"{r.dtype}. Return anything else as the second of a pair, with has_aux=True."
-                )
-        if not sum(r.size for r in found.values()):
-            raise ValueError(f"There are no residuals: the function returns {tree!r}.")
-        return jax.tree.map(lambda r: widen(jnp.asarray(r)), tree), aux
+        return checked_residuals(tree), aux
 
     return call
+
+
+def checked_residuals(tree: PyTree) -> PyTree:
+    found = {path: jnp.asarray(r) for path, r in by_path(tree).items() if not is_absent(r)}
+    for path, r in found.items():
+        if not jnp.issubdtype(r.dtype, jnp.inexact):
+            raise ValueError(
+                f"Residuals must be floating-point numbers, but those at {show(path)} are "
+                f"{r.dtype}. Return anything else as the second of a pair, with has_aux=True."
+            )
+    if not sum(r.size for r in found.values()):
+        raise ValueError(f"There are no residuals: the function returns {tree!r}.")
+    return jax.tree.map(lambda r: widen(jnp.asarray(r)), tree)
 
 
 def constraints(

@@ -15,9 +15,10 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from rgeo._backend.precision import full_precision
-from rgeo._leaves.space import Arrays, add, flat_inner, scale
+from rgeo._leaves.space import Arrays, add, flat_inner, scale, total
 from rgeo._numerics.krylov import conjugate_gradients
-from rgeo.solvers._domain import times
+from rgeo.solvers._domain import is_stopped, times
+from rgeo.solvers._method import Method
 from rgeo.solvers._objective import Objective, Point
 from rgeo.solvers._problem import Problem, is_reference
 from rgeo.solvers._result import Result
@@ -65,14 +66,16 @@ def _(primals: Any, tangents: Any) -> tuple[Any, Any]:
         ).objective()
 
     def held(data: dict[int, Array]) -> tuple[Arrays, Array, Arrays]:
-        """With `x` held still, but for following its manifolds and bounds as those change."""
+        """`x` held still, but following its manifolds, bounds and fixed rows as they change."""
         moving, y = objective_of(data), list(x)
         for i, manifold in enumerate(moving.domain.manifolds):
             if ends := moving.domain.bounds[i]:
                 bound = jnp.where(at.egrad[i] > 0, *ends)
-                y[i] = jnp.where(objective.held(at)[i], bound, x[i])
+                y[i] = jnp.where(is_stopped(x[i], -at.egrad[i], ends), bound, x[i])
             elif jax.tree.leaves(manifold):
                 y[i] = manifold.project(x[i])
+            if (fixed := moving.domain.fixed[i]) is not None:
+                y[i] = jnp.where(fixed, moving.domain.start[i], y[i])
         (value, _), egrad = moving.differentiate(y)
         return y, value, objective.tangent(at, moving.domain.each("gradient", y, egrad))
 
@@ -85,7 +88,7 @@ def _(primals: Any, tangents: Any) -> tuple[Any, Any]:
         return tangent * jnp.where(success, 1, jnp.nan).astype(tangent.dtype)
 
     shift, value_change, push = jax.jvp(held, (data,), (change,))[1]
-    move = add(shift, -1, _inverse_hessian(objective, at, push))
+    move = add(shift, -1, _inverse_hessian(objective, at, push, problem.method))
     aux = jax.jvp(aux_of, (data, x), (change, move))[1]
     return found, jax.tree.map(spoiled, (move, value_change, aux))
 
@@ -103,7 +106,7 @@ def _(cause: str, primals: Any, tangents: Any) -> Any:
     )
 
 
-def _inverse_hessian(objective: Objective, at: Point, b: Arrays) -> Arrays:
+def _inverse_hessian(objective: Objective, at: Point, b: Arrays, method: Method) -> Arrays:
     """The Hessian's inverse on `b`, with derivatives. NaN where there is none."""
     domain, x, change = objective.domain, at.x, objective.gradient_change(at)
     ones = [jnp.ones_like(part.real) for part in x]
@@ -122,13 +125,14 @@ def _inverse_hessian(objective: Objective, at: Point, b: Arrays) -> Arrays:
         units = equilibrate(objective, at, change, ones, scale(0, ones)).lengths
         model, inner = objective.model(at, change, units), functools.partial(domain.inner, x)
         unit, size = domain.normalized(x, times(units, along))
+        given = model.precondition or method._inverse_hessian(objective, at, units)
         found = conjugate_gradients(
             model.hessian,
             unit,
             inner,
             rounding,
             min(20 * domain.size + 20, _MOST_PRODUCTS),
-            precondition=calibrated(domain, x, model.precondition, unit),
+            precondition=calibrated(domain, x, given, unit),
             project=functools.partial(objective.tangent, at),
             flat=rounding / 2,
         )
@@ -146,4 +150,7 @@ def _inverse_hessian(objective: Objective, at: Point, b: Arrays) -> Arrays:
         return jax.grad(form)(scale(0, u))
 
     linear = jax.linearize(operator, [jnp.zeros_like(part) for part in x])[1]
+    # JAX transposes a solve only if every part of `b` depends on the data, or none does.
+    tie = 0 * total([part.real for part in b])
+    b = [part + tie.astype(part.dtype) for part in b]
     return lax.custom_linear_solve(linear, b, inverse, transposed_inverse)

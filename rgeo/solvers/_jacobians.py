@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from rgeo._numerics.guards import safe_reciprocal
 from rgeo._numerics.krylov import conjugate_gradients
 from rgeo.solvers._coordinates import flatten, from_row, per_coordinate, pooled, spanning
 from rgeo.solvers._dense import damped_least_squares
-from rgeo.solvers._domain import over, times
+from rgeo.solvers._domain import Operator, over, times
 from rgeo.solvers._objective import Point
 from rgeo.solvers._residuals import Linearized, Residuals
 from rgeo.solvers._units import PROBES, scatter
@@ -35,30 +35,45 @@ class Damped(NamedTuple):
     products: Array | int
 
 
-class Jacobian(Protocol):
+class Jacobian:
     """Of the weighted residuals at one point.
 
     Attributes:
         norms: For each entry, about the norm of its column; one for all of a curved point.
+        first_damping: In units where those norms are 1.
+        least_effect: A parameter is scaled as if a change of its own size moved the residuals by
+            this share or more. Else one that hardly matters at a bad start would be sent far off.
+        most_products: The most Hessian products for a test of the solution, if not the usual.
     """
 
     norms: Arrays
+    first_damping: ClassVar[float] = 0.01
+    least_effect: ClassVar[float] = 0.1
+    most_products: ClassVar[int | None] = None
 
-    def __init__(self, objective: Residuals, at: Point, linear: Linearized) -> None: ...
+    def __init__(self, objective: Residuals, at: Point, linear: Linearized) -> None:
+        self._objective, self._at, self._linear = objective, at, linear
 
     def apply(self, u: Arrays) -> Array:
         """J u, in a row."""
+        return self._linear.change(u)
 
     def solve(self, units: Arrays, damping: Array) -> Damped:
         """Entries that are held at a bound do not move."""
+        raise NotImplementedError
+
+    @classmethod
+    def inverse(cls, objective: Residuals, at: Point, units: Arrays) -> Operator | None:
+        """About the inverse of JᵀJ in these units, if conjugate gradients need that help."""
+        return None
 
 
-class Dense:
+class Dense(Jacobian):
     """Stores the whole Jacobian, and factorises it."""
 
     def __init__(self, objective: Residuals, at: Point, linear: Linearized) -> None:
+        super().__init__(objective, at, linear)
         domain, x = objective.domain, at.x
-        self._objective, self._at, self._linear = objective, at, linear
         self._columns = jax.vmap(linear.change)(spanning(domain, x))
         top = jnp.max(jnp.abs(self._columns), 1, keepdims=True)
         self._norms = top[:, 0] * jnp.sqrt(jnp.sum((self._columns * safe_reciprocal(top)) ** 2, 1))
@@ -79,11 +94,11 @@ class Dense:
         return Damped(vector(row * y), lambda r: vector(row * again(-r)), is_restrained, 0)
 
 
-class MatrixFree:
+class MatrixFree(Jacobian):
     """Takes products with the Jacobian and its transpose, for conjugate gradients."""
 
     def __init__(self, objective: Residuals, at: Point, linear: Linearized) -> None:
-        self._objective, self._at, self.apply = objective, at, linear.change
+        super().__init__(objective, at, linear)
         self._transposed = jax.linear_transpose(linear.change, at.x)
 
         def probe(i: Array, norms: Arrays) -> Arrays:

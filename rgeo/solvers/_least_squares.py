@@ -1,7 +1,7 @@
 """Fitting: minimising a sum of squares."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,11 +16,13 @@ from rgeo.solvers._coordinates import require_whole
 from rgeo.solvers._domain import size_of
 from rgeo.solvers._driver import solve
 from rgeo.solvers._functions import Preconditioner
-from rgeo.solvers._jacobians import Dense, MatrixFree
+from rgeo.solvers._jacobians import Dense, Jacobian, MatrixFree
 from rgeo.solvers._levenberg_marquardt import LevenbergMarquardt
 from rgeo.solvers._problem import Functions, checked_space, pose
 from rgeo.solvers._residuals import Loss
 from rgeo.solvers._result import Result
+from rgeo.solvers._sparse import Sparse
+from rgeo.solvers._terms import Graph, Terms, is_terms, read_rows, read_terms
 
 # A Jacobian is factorised if it has few columns, or if it has neither many columns nor entries.
 # At `_MANY_COLUMNS`, a factorisation takes about as long as conjugate gradients do.
@@ -30,7 +32,7 @@ _MOST_ENTRIES = 2**29
 
 
 def least_squares(
-    residuals: Callable[..., PyTree],
+    residuals: Callable[..., PyTree] | Sequence[Terms],
     x0: PyTree,
     manifolds: Manifolds | None = None,
     *,
@@ -45,6 +47,7 @@ def least_squares(
     preconditioner: Preconditioner | None = None,
     matrix_free: bool | None = None,
     bounds: Any = None,
+    fixed: Mapping[Any, Any] | None = None,
 ) -> Result:
     """Minimises half the sum of squared residuals over a pytree's manifolds.
 
@@ -55,7 +58,7 @@ def least_squares(
 
     Args:
         residuals: Gives any pytree of real or complex arrays from `(x, *args)`. It must have a
-            forward derivative.
+            forward derivative. For a sparse problem, a list of `rgeo.solvers.Terms` instead.
         x0: The start: any pytree, on its manifolds.
         manifolds: One manifold, or a dict from path patterns to manifolds. By default all
             leaves are flat.
@@ -75,9 +78,11 @@ def least_squares(
         matrix_free: Whether to take only products with the Jacobian, and never to store it. By
             default that is so with a preconditioner, with leaves split over explicit mesh axes,
             with over 128 parameters, or with over 16 and a Jacobian of over 2²⁴ entries.
+            `Terms` are factorised by SciPy on the host, unless it is `True`.
         bounds: `(low, high)` for the flat leaves. Each is a number or a tree like `x0`, with
             infinity where there is no bound. The function is never evaluated beyond them, and the
             start is moved into them.
+        fixed: A dict from paths to the indices, along a leaf's first axis, of rows that stay.
 
     Returns:
         A `rgeo.solvers.Result`, whose `value` is half the sum of the losses, as SciPy's `cost` is.
@@ -102,29 +107,45 @@ def least_squares(
     """
     _functions.require_tuple(args)
     space, robust = checked_space(x0, manifolds), Loss.checked(loss, f_scale)
-    fun = _functions.residuals(space, residuals, args, has_aux)
-    functions = Functions(fun, preconditioner=_functions.on_leaves(space, preconditioner))
-    method = LevenbergMarquardt(MatrixFree)
-    problem = pose(space, functions, method, bounds, max_steps, gtol, None, history, progress)
-    if _is_dense(space, problem.functions, matrix_free):
-        method = LevenbergMarquardt(Dense)
+    functions = fit_functions(space, residuals, args, has_aux)
+    functions = functions._replace(preconditioner=_functions.on_leaves(space, preconditioner))
+    still = read_fixed(space, fixed, functions)
+    settings = bounds, max_steps, gtol, None, history, progress, still
+    problem = pose(space, functions, LevenbergMarquardt(MatrixFree), *settings)
+    method = LevenbergMarquardt(_jacobian(space, problem.functions, matrix_free))
     result = solve(space, dataclasses.replace(problem, method=method, loss=robust))
     return dataclasses.replace(result, residuals=result.aux[0], aux=result.aux[1])
 
 
-def _is_dense(space: Space, functions: Functions, matrix_free: bool | None) -> bool:
+def fit_functions(space: Space, residuals: Any, args: tuple[Any, ...], has_aux: bool) -> Functions:
+    read = read_terms if is_terms(residuals) else _functions.residuals
+    return Functions(read(space, residuals, args, has_aux))
+
+
+def read_fixed(space: Space, fixed: Any, functions: Functions) -> list[Any] | None:
+    if fixed is None and not isinstance(functions.fun, Graph):
+        return None
+    return read_rows(space, "fixed", {} if fixed is None else fixed)
+
+
+def _jacobian(space: Space, functions: Functions, matrix_free: bool | None) -> type[Jacobian]:
+    """The linear algebra that suits the problem's size and structure."""
     columns, is_few = size_of(space.start), size_of(space.start) <= _FEW_COLUMNS
+    if matrix_free or (
+        matrix_free is None and (functions.preconditioner or is_split(*space.start))
+    ):
+        return MatrixFree
+    require_whole(space, "matrix_free=False")
+    if isinstance(functions.fun, Graph) and not is_few:
+        return Sparse
     found = [] if is_few else jax.eval_shape(lambda x: functions.fun(x)[0], space.start)
     rows = size_of(jax.tree.leaves(found))
-    if matrix_free is None:
-        fits = is_few or (columns <= _MANY_COLUMNS and columns * rows <= _MANY_ENTRIES)
-        return fits and not (functions.preconditioner or is_split(*space.start))
-    if not matrix_free:
-        require_whole(space, "matrix_free=False")
-        if columns * (rows + columns) > _MOST_ENTRIES:
-            raise ValueError(
-                f"matrix_free=False would store {columns * (rows + columns):,} numbers for "
-                f"{columns:,} parameters and {rows:,} residuals, and the limit is "
-                f"{_MOST_ENTRIES:,}. Use matrix_free=True."
-            )
-    return not matrix_free
+    if matrix_free is None and (columns > _MANY_COLUMNS or columns * rows > _MANY_ENTRIES):
+        return MatrixFree
+    if columns * (rows + columns) > _MOST_ENTRIES:
+        raise ValueError(
+            f"matrix_free=False would store {columns * (rows + columns):,} numbers for "
+            f"{columns:,} parameters and {rows:,} residuals, and the limit is {_MOST_ENTRIES:,}. "
+            "Use matrix_free=True, or rgeo.solvers.Terms."
+        )
+    return Dense

@@ -292,7 +292,8 @@ class TestedLoop(Loop):
         verdict = examine(
             here,
             stretch.progress,
-            most=jnp.where(is_quiet, _MOST_PRODUCTS, 20 + state.steps // 4),
+            most=jnp.where(is_quiet, _MOST_PRODUCTS, 20 + (state.steps >> 2)),
+            limit=self.method._most_products,
             is_quiet=is_quiet,
             was_blocked=stretch.was_blocked,
             may_stop=may_stop,
@@ -306,7 +307,7 @@ class TestedLoop(Loop):
         spent = (status == int(Status.RUNNING)) & (state.steps >= self.max_steps)
         status = jnp.where(spent, int(Status.STEP_LIMIT), status)
         # A test costs some dozens of steps, so those that no stall calls for come ever more seldom.
-        gap = 10 + min(2 * self.objective.domain.size, 50) + state.steps // 4
+        gap = 10 + min(2 * self.objective.domain.size, 50) + (state.steps >> 2)
         end = jnp.minimum(state.steps + gap, self.max_steps).astype(jnp.int32)
         found = here.units, here.travel, here.jitter, state.point.value
         follows = is_quiet | verdict.line.is_level | (self.step_size is None)

@@ -49,6 +49,11 @@ class Method:
     # After how many steps the point is first tested, and the units measured.
     _first_test: ClassVar[int] = 0
 
+    @property
+    def _most_products(self) -> int | None:
+        """The most Hessian products for any one solve of a test, if there is a further limit."""
+        return None
+
     def _checked(self, space: Space, given: set[str]) -> "Method":
         """The method for this tree. `given` names the optional arguments that the user passed."""
         return self
@@ -77,6 +82,10 @@ class Method:
     def _resume(self, memory: Any, step: Step) -> Any:
         """The memory after a step that was not the method's own."""
         return memory
+
+    def _inverse_hessian(self, objective: Objective, at: Point, units: Arrays) -> Operator | None:
+        """About the inverse of the Hessian in these units, if the method has a way to it."""
+        return None
 
     def _sees_flat(self, memory: Any) -> ArrayLike:
         """Whether its last step resolved every direction, however flat."""

@@ -123,7 +123,7 @@ class Neighbourhood:
 
     def _sample(self, _: None, k: Array) -> tuple[None, _Nearby]:
         at, nudged = self.at, []
-        far = jnp.where(k % PROBES < 2, 0, 2 * (k % 2) - 1)
+        far = ((k >> 1) & 1) * (2 * (k & 1) - 1)  # 0, 0, -1 and 1.
         parts = zip(at.x, scatter(at.x, k), self._lost(), self.objective.limits(at), strict=True)
         for x, z, lost, ends in parts:
             y = x + x * jnp.where(lost, _LONG_NUDGE * far.astype(x.dtype), self.epsilon * z)

@@ -150,11 +150,13 @@ class Objective:
         return self.domain.bounds
 
     def held(self, at: Point) -> list[Array | None]:
-        """For each entry, whether the gradient pushes it against a bound that it is on."""
-        return [
-            ends and (is_stopped(x, -g, ends) | (ends[0] == ends[1]))
-            for x, g, ends in zip(at.x, at.egrad, self.domain.bounds, strict=True)
-        ]
+        """For each entry, whether it is fixed, or on a bound that the gradient pushes against."""
+        found = list(self.domain.fixed)
+        for i, ends in enumerate(self.domain.bounds):
+            if ends:
+                stopped = is_stopped(at.x[i], -at.egrad[i], ends) | (ends[0] == ends[1])
+                found[i] = stopped if found[i] is None else stopped | found[i]
+        return found
 
     def restrict(self, at: Point, u: Arrays) -> Arrays:
         """`u`, with 0 for the entries that are held."""

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from rgeo._backend.compiling import trace
@@ -28,6 +30,7 @@ from rgeo.solvers._method import Method
 from rgeo.solvers._objective import Objective
 from rgeo.solvers._residuals import Loss, Residuals
 from rgeo.solvers._result import Result
+from rgeo.solvers._terms import Graph
 
 
 class Functions(NamedTuple):
@@ -52,6 +55,7 @@ class Problem:
         manifolds: One for each block.
         history: How many steps to record, or `None`.
         loss: For a fit, whose function gives residuals.
+        fixed: For each leaf, the indices of the rows that stay, or `None`. Blocks are leaves.
     """
 
     leaves: Arrays
@@ -66,11 +70,16 @@ class Problem:
     history: int | None = dataclasses.field(metadata=_STATIC)
     progress: int = dataclasses.field(metadata=_STATIC)
     loss: Loss | None = None
+    fixed: list[Array | None] | None = None
 
     def objective(self) -> Objective:
         """A function of the blocks."""
         blocks, (fun, grad, preconditioner, _) = self.blocks, self.functions
-        domain = Domain(self.manifolds, blocks.pack(list(map(widen, self.leaves))), self._limits())
+        start, graph = (
+            blocks.pack(list(map(widen, self.leaves))),
+            fun if isinstance(fun, Graph) else None,
+        )
+        domain = Domain(self.manifolds, start, self._limits(), self._still(graph))
 
         def on_blocks(f: Any) -> Any:
             return f and (lambda *args: blocks.pack(f(*map(blocks.unpack, args))))
@@ -79,7 +88,7 @@ class Problem:
             return fun(blocks.unpack(x))
 
         if self.loss:
-            return Residuals(domain, value, self.loss, on_blocks(preconditioner))
+            return Residuals(domain, value, self.loss, on_blocks(preconditioner), graph)
         plain = Objective(domain, value, on_blocks(grad), on_blocks(preconditioner))
         return self.method._objective(plain, blocks)
 
@@ -104,6 +113,19 @@ class Problem:
         dtypes = [self.leaves[places[0]].dtype for places in self.blocks.members]
         x = self.blocks.unpack(list(map(rounded, self.manifolds, result.x, dtypes)))
         return dataclasses.replace(result, x=x)
+
+    def _still(self, graph: Graph | None) -> list[Array | None] | None:
+        """Flags for the rows that are fixed, or that no term reads."""
+        if self.fixed is None:
+            return None
+        found: list[Array | None] = []
+        for place, (x, fixed) in enumerate(zip(self.leaves, self.fixed, strict=True)):
+            flags = jnp.full(x.shape[:1], graph is not None)
+            for indices in graph.indices_of(place) if graph else ():
+                flags = flags.at[indices].set(False)
+            flags = flags if fixed is None else flags.at[fixed].set(True)
+            found.append(flags.reshape(flags.shape + (1,) * (x.ndim - 1)))
+        return found
 
     def _limits(self) -> Limits | None:
         if self.bounds is None:
@@ -142,6 +164,7 @@ def pose(
     step_size: ArrayLike | None,
     history: bool,
     progress: int,
+    fixed: list[Array | None] | None = None,
 ) -> Problem:
     """Checks the settings, and traces each function once."""
     require_count(0, max_steps=max_steps, progress=int(progress))
@@ -150,10 +173,11 @@ def pose(
     optional = {"gtol": gtol, "preconditioner": functions.preconditioner}
     method = method._checked(space, {name for name, value in optional.items() if value is not None})
     leaves, x = list(space.leaves.values()), space.start
-    blocks = Blocks.of(leaves, method._kinds(space))
+    blocks = Blocks.of(leaves, range(len(x)) if fixed else method._kinds(space))
     examples = (x,), (x,), (x, x), (x,)
     traced: Any = [
-        f and trace(f, *own, order=2) for f, own in zip(functions, examples, strict=True)
+        f if f is None or isinstance(f, Graph) else trace(f, *own, order=2)
+        for f, own in zip(functions, examples, strict=True)
     ]
     if any(is_reference(leaf) and is_traced(leaf) for leaf in jax.tree.leaves(traced)):
         raise ValueError(
@@ -172,4 +196,5 @@ def pose(
         blocks,
         max_steps if history else None,
         10 if progress is True else int(progress),
+        fixed=fixed,
     )

@@ -1,6 +1,7 @@
 """A sum of squares, or of a robust loss, as an objective."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ from rgeo._leaves.space import Arrays, total
 from rgeo._numerics.arguments import require_positive
 from rgeo.solvers._coordinates import flatten
 from rgeo.solvers._domain import Domain, times
-from rgeo.solvers._objective import Objective
+from rgeo.solvers._objective import Objective, Point
+from rgeo.solvers._terms import Graph
 
 
 class _Formulas(NamedTuple):
@@ -81,7 +83,7 @@ class Linearized(NamedTuple):
 
     residuals: Array
     change: Callable[[Arrays], Array]
-    at: Callable[[Arrays], Array]
+    at: Callable[[Point], Array]
     pull: Array
 
 
@@ -89,6 +91,9 @@ class Residuals(Objective):
     """Half the sum of `loss` over all the residuals. `fun` gives them and an auxiliary output.
 
     A point's `aux` is that pair.
+
+    Attributes:
+        graph: The terms that `fun` is made of, or `None`.
     """
 
     def __init__(
@@ -97,16 +102,15 @@ class Residuals(Objective):
         fun: Callable[[Arrays], tuple[PyTree, Any]],
         loss: Loss,
         preconditioner: Callable[[Arrays, Arrays], Arrays] | None,
+        graph: Graph | None = None,
     ) -> None:
+        self.graph = graph
         self._residuals, self._loss, self._f_scale = fun, _LOSSES[loss.name], loss.f_scale
         super().__init__(domain, self._cost, None, preconditioner)
 
     def linearized(self, x: Arrays) -> Linearized:
         found, change = jax.linearize(self._found, x)
-        weights = self._loss and [self._loss.weight(jnp.abs(r) / self._unit(r)) for r in found]
-
-        def weighted(parts: Arrays) -> Arrays:
-            return times(weights, parts) if weights else parts
+        weighted = functools.partial(self.weighted, found)
 
         def row(parts: Arrays) -> Array:
             return flatten(weighted(parts)).astype(self.domain.dtype)
@@ -114,9 +118,15 @@ class Residuals(Objective):
         return Linearized(
             row(found),
             lambda u: row(change(list(map(typed_like, u, x)))),
-            lambda y: row(self._found(y)),
+            lambda other: row(jax.tree.leaves(other.aux[0])),
             row(weighted(found)),
         )
+
+    def weighted(self, residuals: Arrays, parts: Arrays) -> Arrays:
+        """`parts`, times the root of the loss's slope at these residuals."""
+        if self._loss is None:
+            return parts
+        return times([self._loss.weight(jnp.abs(r) / self._unit(r)) for r in residuals], parts)
 
     def _found(self, x: Arrays) -> Arrays:
         return jax.tree.leaves(self._residuals(x)[0])

@@ -101,6 +101,7 @@ def examine(
     old: Progress,
     *,
     most: Array,
+    limit: int | None,
     is_quiet: Array,
     was_blocked: Array,
     may_stop: Array,
@@ -110,6 +111,7 @@ def examine(
 
     Args:
         most: The most Hessian products for Newton's step.
+        limit: The most for any solve, if the problem's size is not to decide.
         is_quiet: Whether the method has stopped gaining, so that a failure may be declared.
         was_blocked: Whether the last verdict's line led next to nowhere.
         may_stop: Whether all else that a solution needs holds, such as its constraints.
@@ -129,13 +131,16 @@ def examine(
         left = scale(MARGIN * steepness, residual)
         return ~is_small & gradient_is_rounding(here, left, here.tight)
 
-    most = jnp.where(is_small, _MOST_PRODUCTS, most)
+    both = jnp.stack(
+        [jnp.where(is_small, _MOST_PRODUCTS, most), jnp.full_like(most, _MOST_PRODUCTS)]
+    )
+    most = jnp.minimum(both, limit or 5 * here.domain.size + 5)
     escapes = jnp.where(here.at.value < old.saddle - noise, 0, old.escapes)
-    found = _solves(here, downhill, most, escapes // 2, is_solved, is_stationary)
+    found = _solves(here, downhill, most, escapes >> 1, is_solved, is_stationary)
     is_saddle = found.passes & has_negative_curvature(found) & (escapes < _ESCAPES)
     newton = scale(steepness, found.solution)
     is_near = is_small | ~found.is_flat & within(here.sizes(newton), here.loose)
-    line = _line(here, found, newton, is_small, is_saddle, 1 - 2 * (escapes % 2), noise)
+    line = _line(here, found, newton, is_small, is_saddle, 1 - 2 * (escapes & 1), noise)
 
     gained, distance = here.at.value < old.lowest - noise, steepness * jnp.sqrt(found.gain)
     distance = jnp.where(found.passes | (distance == 0), jnp.inf, distance)
@@ -204,7 +209,8 @@ def is_blind(here: Neighbourhood, found: _Solve) -> Array:
     size, whole = (here.length_along(sizes, found.flattest) for sizes in (here.own, here.typical))
     # Rounding the largest entries also shifts the curvature, as the smallest ones measure it.
     inverse = here.length_along(list(map(safe_reciprocal, here.typical)), found.flattest)
-    is_flat = found.curvature <= 2 * _least_curvature(here) + here.epsilon * size * inverse
+    shift = jnp.minimum(here.epsilon * size * inverse, here.epsilon**0.25)
+    is_flat = found.curvature <= 2 * _least_curvature(here) + shift
     value, is_at_zero = here.at.value, size <= 16 * here.epsilon**0.5 * whole
     is_zero = value <= here.jitter + (here.epsilon * jnp.where(is_at_zero, whole, size)) ** 2
     return is_flat & ~is_zero & (value <= here.epsilon * size**2)
@@ -232,7 +238,8 @@ def _solves(
 ) -> _Solve:
     """Solves for `downhill` and then, if the point is stationary, for a random vector.
 
-    One loop serves both, so that the Hessian is compiled once.
+    `most` has the limit on each one's products. One loop serves both, so that the Hessian is
+    compiled once.
     """
     domain, x, epsilon = here.domain, here.at.x, here.epsilon
     anywhere = times(here.bends, tangent(domain, x, scatter(x, -1 - seed)))
@@ -248,7 +255,7 @@ def _solves(
             select(is_first, downhill, anywhere),
             here.inner,
             jnp.where(is_first, *shares).astype(domain.dtype),
-            jnp.minimum(jnp.where(is_first, most, _MOST_PRODUCTS), 5 * domain.size + 5),
+            jnp.where(is_first, most[0], most[1]),
             precondition=precondition,
             project=functools.partial(here.objective.tangent, here.at),
             flat=jnp.where(is_first, 4 * epsilon, 0).astype(domain.dtype),
@@ -282,7 +289,9 @@ def _line(
     step = add(scale(~(is_saddle | found.is_flat & is_small), newton), onward, found.flattest)
     heading, length = domain.normalized(here.at.x, step)
     extent = here.length_along(here.typical, heading)
-    length = jnp.where(extent > 0, jnp.minimum(length, extent), length)
+    # With neither a size nor a curvature to go by, the search grows from next to nothing.
+    unknown = jnp.where(found.is_flat, here.epsilon**2, length)
+    length = jnp.minimum(length, jnp.where(extent > 0, extent, unknown))
 
     bend += _least_curvature(here)
     visible = jnp.maximum(here.epsilon**0.5 * extent, 8 * jnp.sqrt(noise / bend))

@@ -6,6 +6,7 @@ import pytest
 import scipy.optimize
 from scipy.spatial.transform import Rotation
 
+import bundle_adjustment
 import g2o
 import max_cut
 import pose_graph
@@ -93,23 +94,37 @@ def test_the_chordal_start_recovers_a_3d_graph_without_noise(tmp_path, x64):
         fields = i, j, *measured, *np.eye(6)[np.triu_indices(6)]
         lines.append(" ".join(["EDGE_SE3:QUAT", *map(str, fields)]))
     start = pose_graph.chordal_start(g2o.read(written(tmp_path, lines)))
-    np.testing.assert_allclose(start["r"], r.as_matrix()[1:], atol=1e-10)
-    np.testing.assert_allclose(start["t"], t[1:], atol=1e-10)
+    np.testing.assert_allclose(start["r"], r.as_matrix(), atol=1e-10)
+    np.testing.assert_allclose(start["t"], t, atol=1e-10)
 
 
 def test_the_poses_of_fix_lines_are_held(tmp_path, x64):
     edges = [f"EDGE_SE2 {i} {i + 1} 1 0 0 1 0 0 1 0 1" for i in range(3)]
     lines = ["FIX 3", "VERTEX_SE2 1 5 1 0", "VERTEX_SE2 3 9 1 0", *edges, "FIX 1"]
     graph = g2o.read(written(tmp_path, lines))
-    poses = pose_graph.chordal_start(graph)
-    shifts = pose_graph.all_poses(poses, graph)[1]
+    shifts = pose_graph.chordal_start(graph)["t"]
     np.testing.assert_allclose(shifts, [[4, 1], [5, 1], [7, 1], [9, 1]], atol=1e-12)
-    np.testing.assert_allclose(np.sum(pose_graph.residuals(poses, graph) ** 2), 2)
+    assert graph.held.tolist() == [1, 3]
 
 
-def test_a_pose_graph_is_solved_and_drawn(tmp_path, capsys, request):
-    jax.config.update("jax_enable_x64", True)  # The `x64` fixture misses a callback's thread.
-    request.addfinalizer(lambda: jax.config.update("jax_enable_x64", False))
+def test_a_scene_is_read_and_its_residuals_are_those_of_the_format(tmp_path, x64):
+    camera, point = [0, 0, np.pi / 2, 0, 0, -4, 100, 0.5, 0], [1, 0, 2]
+    lines = ["1 1 1", "0 0 1 2", *map(str, camera + point)]
+    scene = bundle_adjustment.read(written(tmp_path, lines, "scene.txt.gz"))
+    rows = (leaf[0] for leaf in (*scene.start.values(), scene.pixels))
+    np.testing.assert_allclose(bundle_adjustment.residual(*rows), [-1, 56.25 - 2])
+    with pytest.raises(ValueError, match="calls for 19 numbers, but it has 18"):
+        bundle_adjustment.read(written(tmp_path, lines[:-1]))
+
+
+@pytest.mark.exhaustive
+def test_a_made_up_scene_is_fitted_to_its_noise(x64):
+    result = bundle_adjustment.main(bundle_adjustment.made_up(5, 60), 200)
+    assert result.success
+    assert 2 * result.value == pytest.approx(0.25 * (600 - 180 - 45 + 7), rel=0.2)
+
+
+def test_a_pose_graph_is_solved_and_drawn(tmp_path, capsys, x64):
     graph = pose_graph.made_up(40, 10)
     result = pose_graph.main(graph, tmp_path)
 
@@ -120,7 +135,7 @@ def test_a_pose_graph_is_solved_and_drawn(tmp_path, capsys, request):
         shifted = t[graph.j] - t[graph.i] - np.einsum("eab,eb->ea", r[graph.i], graph.shifts)
         return np.r_[200**0.5 * turned.ravel(), 20 * shifted.ravel()]
 
-    r, t = pose_graph.chordal_start(graph).values()
+    r, t = (leaf[1:] for leaf in pose_graph.chordal_start(graph).values())
     fit = scipy.optimize.least_squares(misfit, np.r_[np.arctan2(r[:, 1, 0], r[:, 0, 0]), *t.T])
     assert result.success
     last = capsys.readouterr().out.splitlines()[-1]

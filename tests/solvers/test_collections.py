@@ -3,6 +3,8 @@
 A collection is one function that switches between its problems, so it is compiled once.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -86,20 +88,23 @@ def is_solved(program, x, tolerance):
     return max(error, missed) < tolerance * (1 + abs(program.optima[0]))
 
 
+@functools.cache
 def solve_programs(numbers, dtype):
     """With the bounds as `bounds=` in even trials, and as inequalities in odd ones."""
-    programs, rng = [PROGRAMS[number] for number in numbers], np.random.default_rng(0)
+    programs, rng, runs = [PROGRAMS[number] for number in numbers], np.random.default_rng(0), []
 
     def parts(p, x):
         x, like = x[: len(p.start)], x
         return p.cost(*x), padded(p.equal(*x), 4, 0, like), padded(p.above(*x), 6, np.inf, like)
 
+    @jax.jit(static_argnums=0)
+    def switched(i, which, x):
+        return jax.lax.switch(which, [lambda x, p=p: parts(p, x)[i] for p in programs], x)
+
     @jax.jit
     def solve(which, start, unit, sizes, constant, bounds, walls):
         def part(i, x):
-            return jax.lax.switch(
-                which, [lambda x, p=p: parts(p, x)[i] for p in programs], x / unit
-            )
+            return switched(i, which, x / unit)
 
         return rgeo.minimize(
             lambda x: sizes[0] * (part(0, x) + constant),
@@ -118,7 +123,8 @@ def solve_programs(numbers, dtype):
             limits = (free, box * unit) if trial % 2 else (box * unit, free)
             given = np.r_[p.start, np.zeros(8 - n)], unit, sizes, 1e3 * (trial == 2), *limits
             found = solve(which, *(np.asarray(a, dtype) for a in given))
-            yield number, trial, found, (np.float64(found.x) / unit)[:n]
+            runs.append((number, trial, found, (np.float64(found.x) / unit)[:n]))
+    return runs
 
 
 def slsqp_solves(p):
@@ -139,7 +145,7 @@ def slsqp_solves(p):
 @usually("float64")
 def test_programs_are_solved_in_any_units_and_no_success_is_false(numbers, dtype):
     tolerance, failed = 1e-7 if dtype == "float64" else 2e-4, set()
-    for number, _, found, x in solve_programs(numbers, dtype):
+    for number, _, found, x in solve_programs(numbers, dtype.name):
         program = PROGRAMS[number]
         assert not found.success or is_solved(program, x, tolerance), number
         failed |= set() if found.success else {number}

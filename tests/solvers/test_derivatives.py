@@ -78,7 +78,6 @@ def test_a_badly_scaled_fit_has_two_derivatives_and_keeps_no_steps(x64):
     assert "[12345" not in str(jax.make_jaxpr(jax.grad(lambda w: solved(w, 12345)))(0.9))
 
 
-@pytest.mark.exhaustive
 def test_a_manifolds_parameter_and_complex_leaves_have_derivatives(x64):
     def solved(radius, target):
         def fun(p):

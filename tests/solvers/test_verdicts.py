@@ -50,7 +50,6 @@ def test_derivatives_that_overflow_give_no_success():
         assert min(cost(b * move, np) for move in moves) > (1 - 1e-4) * cost(b, np) - blur
 
 
-@pytest.mark.exhaustive
 @USUAL
 def test_a_parameter_without_a_derivative_stays_where_it_is(method):
     def fun(x):
