@@ -34,6 +34,7 @@ OTHERS = {
     "ensemble": "ensemble.report",
     "no rate": "no_rate.report",
     "solvers": "solvers.report",
+    "cold": "cold.report",
     "fits": "fits.report",
     "max cut": "max_cut.report",
     "no gradient": "no_gradient.report",

@@ -75,6 +75,8 @@ class Regression(NamedTuple):
     starts: np.ndarray
     data: np.ndarray
     certified: float
+    parameters: np.ndarray
+    deviations: np.ndarray
 
     def residuals(self, b: Any, data: Any) -> Any:
         return self.model(b, *data[1:]) - data[0]
@@ -89,12 +91,12 @@ def read(folder: Path) -> list[Regression]:
 
 
 def _read(name: str, model: Callable[..., Any], text: str) -> Regression:
-    starts = np.array(re.findall(r"(?m)^\s*b\d+ *= *(\S+)\s+(\S+)", text), float).T
+    columns = np.array(re.findall(r"(?m)^\s*b\d+ *=" + r" *(\S+)" * 4, text), float).T
     certified = float(text.split("Residual Sum of Squares:")[1].split()[0])
     data = np.loadtxt(text.split("Data:")[-1].splitlines()[1:]).T
     if name == "nelson":
         data[0] = np.log(data[0])
-    return Regression(name, model, starts, data, certified)
+    return Regression(name, model, columns[:2], data, certified, *columns[2:])
 
 
 def run(problem: Regression, method: str, dtype: str) -> list[Any]:
@@ -148,12 +150,24 @@ def _scipy(problem: Regression) -> list[Any]:
     ]
 
 
+@jax.enable_x64(True)
+def deviation_error(problem: Regression) -> float:
+    """The largest relative error of the standard deviations, at the certified parameters."""
+    found = rgeo.solvers.covariance(
+        problem.residuals, problem.parameters, args=(problem.data,), absolute_sigma=True
+    )
+    # Lanczos1's residuals are smaller than the rounding of its certified parameters.
+    variance = problem.certified / (problem.data.shape[1] - len(problem.parameters))
+    return float(np.max(np.abs(np.sqrt(variance * np.diag(found)) / problem.deviations - 1)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.nist", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds NIST's .dat files")
     parser.add_argument("--method", action="append", choices=METHODS, help="default: all")
     args = parser.parse_args()
     problems = read(args.folder)
+    print(f"standard deviations: within {max(map(deviation_error, problems)):.1g}\n")
     header = ["method", "dtype", "solved, of 54", "of those, reported so", "false successes"]
     print(table(header, [["SciPy", "float64", *tally(problems, "SciPy", "float64")]]), flush=True)
     for method in args.method or METHODS:
