@@ -25,7 +25,6 @@ nav:
   - Solve:
       - solvers.md
       - fitting.md
-      - nonsmooth.md
   - Sample:
       - samplers.md
   - Help:
