@@ -9,39 +9,30 @@ theme:
   features: [content.code.copy, navigation.sections]
 
 nav:
-  - Start:
-      - index.md
-      - choosing.md
-      - examples.md
-  - Embed:
-      - embedding.md
-      - sparse.md
-      - geometry.md
-  - Constrain a network:
+  - index.md
+  - Train a network:
       - frameworks.md
       - optimizers.md
-      - constrained.md
       - networks.md
-  - Solve:
+  - Embed:
+      - embedding.md
+      - points.md
+  - Solve and fit:
       - solvers.md
       - fitting.md
   - Sample:
       - samplers.md
-  - Help:
-      - troubleshooting.md
-  - Concepts:
-      - concepts.md
-      - step.md
+  - Extend:
       - own-manifold.md
-  - Reference:
+      - contributing.md
+  - Look up:
+      - troubleshooting.md
+      - concepts.md
       - manifolds.md
-      - api.md
       - precision.md
       - performance.md
-      - accelerators.md
-      - geoopt.md
-      - pymanopt.md
-      - contributing.md
+      - migrating.md
+      - api.md
 
 validation:
   omitted_files: warn

@@ -2,6 +2,9 @@
 
     python examples/graph_network.py EDGES FEATURES
 
+EDGES has two node numbers a line, and may have a header. Of the edges, 5% are held out to choose
+the step whose parameters are kept, and 10% for the score. Only the others pass messages.
+
 After Chami, Ying, Ré and Leskovec, "Hyperbolic Graph Convolutional Neural Networks" (2019).
 """
 

@@ -1,4 +1,4 @@
-"""The rows of docs/geoopt.md."""
+"""What docs/migrating.md says of geoopt."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""The rows of docs/pymanopt.md."""
+"""What docs/migrating.md says of pymanopt."""
 
 from collections.abc import Iterator
 from typing import Any

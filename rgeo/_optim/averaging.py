@@ -49,7 +49,8 @@ def exponential_average(decay: ArrayLike, manifolds: Manifolds) -> Transformatio
     """Keeps a bias-corrected moving average of the parameters, for `averaged_params` to read.
 
     Updates pass through untouched, so it may go anywhere in a chain. It averages the
-    `params` that `update` is given, so it trails the newest step by one.
+    `params` that `update` is given, so it trails the newest step by one. The average moves along
+    shortest paths or, where the manifold has no closed `log`, straight and then projected.
 
     Args:
         decay: How much of the average each step keeps.

@@ -92,8 +92,10 @@ def geodesic_decay(
 ) -> Transformation:
     """Adds a step of `learning_rate * weight_decay` of the way to the origin.
 
-    It goes after an optimiser, whose rate it should share. On Euclidean leaves it is
-    AdamW's decay, and on compact manifolds without an edge it does nothing.
+    It goes after an optimiser, whose rate it should share. On Euclidean leaves it is AdamW's
+    decay. It is exact there, in the hyperbolic models and under `Exact`, and right to first order
+    elsewhere. It follows the straight line on `Birkhoff`, and does nothing on a compact manifold
+    without an edge.
 
     Args:
         learning_rate: A number or a schedule.

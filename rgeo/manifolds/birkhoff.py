@@ -25,7 +25,7 @@ class Birkhoff(SquareDomain):
     """Positive square matrices whose rows and columns sum to 1, under the Fisher metric.
 
     A point has shape (..., n, n). `exp`, `log`, `dist` and `parallel_transport` have no closed
-    form.
+    form. A step is taken in √x, and then rows and columns are balanced.
 
     Examples:
         >>> x = rgeo.Birkhoff().project(jnp.array([[4.0, 1.0], [1.0, 4.0]]))

@@ -19,13 +19,18 @@ _METRICS: dict[str, type[Manifold]] = {
 class SPD(Wrapper):
     """Positive-definite matrices of shape (..., n, n): symmetric if real, Hermitian if complex.
 
+    Under the two "log" metrics a step is exact. Under the others it goes to x + u + u x⁻¹ u / 2.
+    Transport whitens a vector at one point and colours it at the other, except that
+    "bures_wasserstein" leaves it as it is.
+
     Args:
         metric: What the distance between x and y is.
             "affine": ‖log(x^-½ y x^-½)‖.
             "log_euclidean": ‖log x - log y‖.
             "log_cholesky": the distance of the Cholesky factors, with logarithms on the diagonal.
             "bures_wasserstein": the 2-Wasserstein distance of centred Gaussians.
-            "stein": the root of log det((x + y) / 2) - log det(x y) / 2.
+            "stein": the root of log det((x + y) / 2) - log det(x y) / 2. Its metric is an eighth of
+            the affine one, and no geodesic is as short as that distance, so there is no `log`.
 
     Raises:
         ValueError: If the metric is none of these.
