@@ -38,7 +38,7 @@ def _subspace() -> Any:
 
 
 def _leaves(count: int) -> Any:
-    weights, start = np.float32([1, 2, 3]), [np.float32([0.6, 0.48, 0.64])] * count
+    weights, start = np.array([1, 2, 3], "f"), [np.array([0.6, 0.48, 0.64], "f")] * count
     return rgeo.minimize(lambda p: sum(x**2 @ weights for x in p), start, rgeo.Sphere())
 
 

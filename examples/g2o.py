@@ -105,7 +105,7 @@ def read(path: Path) -> Graph:
 
     names, (first, second, *rest) = np.array(sorted(poses)), map(np.array, zip(*edges, strict=True))
     i, j, held = (np.searchsorted(names, ids) for ids in (first, second, list(places)))
-    graph = Graph(i, j, *rest, held, *map(np.array, zip(*places.values(), strict=True)))
+    graph = Graph._make((i, j, *rest, held, *map(np.array, zip(*places.values(), strict=True))))
     links = coo_array((graph.turn_weights, (i, j)), (len(names),) * 2)
     pieces = csgraph.connected_components(links, directed=False)[1]
     if (loose := ~np.isin(pieces, pieces[held]) | ~np.isin(np.arange(len(names)), [i, j])).any():

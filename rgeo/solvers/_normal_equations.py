@@ -56,7 +56,7 @@ class HostSolver:
         def on_host(indices: Any, bits: Any) -> np.ndarray:
             *numbers, b = jax.tree.map(lambda a: np.asarray(a).view(dtype)[..., 0], bits)
             solve = self._factorized(System(jax.tree.map(np.asarray, indices), *numbers), keeps)
-            return np.ascontiguousarray(solve(np.float64(b))[..., None], dtype).view(np.uint32)
+            return np.ascontiguousarray(solve(b.astype(float))[..., None], dtype).view(np.uint32)
 
         bits = jax.tree.map(as_bits, (*system[1:], b))
         found = jax.pure_callback(on_host, bits[-1], system.indices, bits, vmap_method="sequential")
@@ -140,8 +140,9 @@ def _factorized(
 ) -> Solve:
     from scipy import sparse
 
-    data, scales = np.zeros(len(pattern.rows)), np.float64(scales[pattern.order])
-    for slots, block in zip(pattern.slots, map(np.float64, blocks), strict=True):
+    data, scales = np.zeros(len(pattern.rows)), scales[pattern.order].astype(float)
+    for slots, given in zip(pattern.slots, blocks, strict=True):
+        block = np.asarray(given, float)
         data += np.bincount(slots, (block @ block.mT.copy()).ravel(), len(data))
     data *= scales[pattern.rows] * scales[pattern.columns]
     data[pattern.diagonal] += max(damping, LEAST_DAMPING)

@@ -155,7 +155,7 @@ class Objective:
         for i, ends in enumerate(self.domain.bounds):
             if ends:
                 stopped = is_stopped(at.x[i], -at.egrad[i], ends) | (ends[0] == ends[1])
-                found[i] = stopped if found[i] is None else stopped | found[i]
+                found[i] = stopped if (fixed := found[i]) is None else stopped | fixed
         return found
 
     def restrict(self, at: Point, u: Arrays) -> Arrays:

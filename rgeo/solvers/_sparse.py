@@ -43,8 +43,8 @@ class Sparse(Jacobian):
 
         squares = {i: jnp.zeros(basis.shape[:2], domain.dtype) for i, basis in self._bases.items()}
         for kind, block in zip(graph.kinds, self._blocks, strict=True):
-            parts = zip(kind.places, kind.indices, self._split(kind, block, 1), strict=True)
-            for place, indices, columns in parts:
+            slots = zip(kind.places, kind.indices, self._split(kind, block, 1), strict=True)
+            for place, indices, columns in slots:
                 squares[place] = squares[place].at[indices].add(jnp.sum(columns**2, 2))
         self.norms = [self._entries(i, squares.get(i)) for i in range(len(at.x))]
 

@@ -131,9 +131,7 @@ def examine(
         left = scale(MARGIN * steepness, residual)
         return ~is_small & gradient_is_rounding(here, left, here.tight)
 
-    both = jnp.stack(
-        [jnp.where(is_small, _MOST_PRODUCTS, most), jnp.full_like(most, _MOST_PRODUCTS)]
-    )
+    both = jnp.where(is_small | jnp.array([False, True]), _MOST_PRODUCTS, most)
     most = jnp.minimum(both, limit or 5 * here.domain.size + 5)
     escapes = jnp.where(here.at.value < old.saddle - noise, 0, old.escapes)
     found = _solves(here, downhill, most, escapes >> 1, is_solved, is_stationary)
