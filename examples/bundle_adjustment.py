@@ -66,7 +66,7 @@ def made_up(cameras: int = 8, points: int = 200) -> Scene:
     turns, cloud = Rotation.random(cameras, 0).as_matrix(), rng.normal(size=(points, 3))
     rest = np.tile([0, 0, -8, 500, 0, 0.0], (cameras, 1))
     i, j = np.indices((cameras, points)).reshape(2, -1)
-    pixels = jax.vmap(residual)(*map(jnp.asarray, (turns[i], rest[i], cloud[j])), jnp.zeros(len(i)))
+    pixels = jax.vmap(residual)(*map(jnp.asarray, (turns[i], rest[i], cloud[j], np.zeros(len(i)))))
     start = {"turn": turns, "rest": rest * 1.05, "point": cloud + rng.normal(0, 0.1, cloud.shape)}
     return Scene(i, j, np.asarray(pixels) + rng.normal(0, 0.5, pixels.shape), start)
 

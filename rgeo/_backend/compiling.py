@@ -19,6 +19,20 @@ from rgeo._backend.tracers import is_traced
 # Each compiled program takes some megabytes, and a few hundred of Linux's 65,530 memory maps.
 MOST_COMPILED = 32
 
+# Options of XLA's for one program on a CPU. The first drop passes that pay only on large arrays.
+# The second halve the compile time again, and a small solve then runs up to three times as long.
+LIGHTLY_OPTIMISED = {
+    "xla_backend_optimization_level": 1,
+    "xla_disable_hlo_passes": (
+        "while-loop-invariant-code-motion,while-loop-constant-sinking,simplify-while-loops"
+    ),
+} | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
+UNOPTIMISED = LIGHTLY_OPTIMISED | {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
 
 class _Code(NamedTuple):
     program: Callable[..., Sequence[Any]]
@@ -93,7 +107,7 @@ def compiled(
     Args:
         f: A function that lasts, such as one at the top of a module.
         static_argnums: The places of the arguments that are hashable settings, and not pytrees.
-        compiler_options: XLA's options, for a call that is not under a JAX transformation.
+        compiler_options: XLA's options, for a call on a CPU that is not under a JAX transformation.
     """
     options = tuple((compiler_options or {}).items())
 
@@ -107,7 +121,8 @@ def compiled(
         reusable = all(node.is_reusable for node in nodes if isinstance(node, Traced))
         make: Any = _jit if reusable else _jit.__wrapped__
         is_bare = options and not is_traced(leaves) and _is_outside_transformations()
-        return make(f, settings, structure, shapes, options if is_bare else ())(*leaves)
+        applies = is_bare and jax.default_backend() == "cpu"
+        return make(f, settings, structure, shapes, options if applies else ())(*leaves)
 
     return call
 

@@ -6,34 +6,32 @@ import jax
 import numpy as np
 from jax import lax
 
-from rgeo._backend.compiling import compiled
+from rgeo._backend.compiling import LIGHTLY_OPTIMISED, UNOPTIMISED, compiled
 from rgeo._backend.precision import full_precision
 from rgeo._backend.tracers import is_traced
 from rgeo._leaves.space import Space
 from rgeo.solvers._cma_es import CMAES
 from rgeo.solvers._implicit import with_derivatives
 from rgeo.solvers._levenberg_marquardt import LevenbergMarquardt
+from rgeo.solvers._normal_equations import forget
 from rgeo.solvers._problem import Problem
 from rgeo.solvers._result import Result
 from rgeo.solvers._sparse import Sparse
 
 # A small problem takes a thousand times longer to compile than to solve, and a sparse one spends
-# its time in SciPy. For their programs alone, these options drop passes that pay on large arrays.
+# its time in SciPy. So on a CPU, XLA is asked to optimise their programs less.
 _FEW_NUMBERS = 4096
-_QUICK_TO_COMPILE = {
-    "xla_backend_optimization_level": 1,
-    "xla_disable_hlo_passes": (
-        "while-loop-invariant-code-motion,while-loop-constant-sinking,simplify-while-loops"
-    ),
-} | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
 
 
 def solve(space: Space, problem: Problem) -> Result:
     count = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(problem))
-    is_on_host = problem.method == LevenbergMarquardt(Sparse)
-    is_small = (count <= _FEW_NUMBERS or is_on_host) and jax.default_backend() == "cpu"
-    run = _solve_small if is_small else _solve_large
-    return finished(space, problem, run(problem, is_traced(problem)))
+    is_sparse = problem.method == LevenbergMarquardt(Sparse)
+    run = _solve_small if count <= _FEW_NUMBERS else _solve_sparse if is_sparse else _solve_large
+    result = run(problem, is_traced(problem))
+    if is_sparse and not is_traced(result):
+        jax.block_until_ready(result)
+        forget()
+    return finished(space, problem, result)
 
 
 def finished(space: Space, problem: Problem, result: Result) -> Result:
@@ -54,4 +52,5 @@ def _solve(problem: Problem, may_be_differentiated: bool) -> Result:
 
 
 _solve_large = compiled(_solve, (1,))
-_solve_small = compiled(_solve, (1,), _QUICK_TO_COMPILE)
+_solve_sparse = compiled(_solve, (1,), LIGHTLY_OPTIMISED)
+_solve_small = compiled(_solve, (1,), UNOPTIMISED)

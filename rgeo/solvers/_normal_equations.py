@@ -39,37 +39,47 @@ class System(NamedTuple):
     damping: Any
 
 
-class HostSolver:
-    """Solves (S JᵀJ S + damping) y = b, where S holds the scales."""
+def solve_on_host(layout: Layout, system: System, b: Array, keeps: bool) -> Array:
+    """Solves (S JᵀJ S + damping) y = b, where S holds the scales.
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout, self._kept = layout, list[Any]()
+    With `keeps`, the factorisation serves the next call, if that is for the same system.
+    """
+    dtype = np.dtype(b.dtype)
 
-    def solve(self, system: System, b: Array, keeps: bool) -> Array:
-        """With `keeps`, the factorisation serves the next call, if that is for the same system."""
-        dtype = np.dtype(b.dtype)
+    # A callback's thread may not have x64 on, so numbers cross as their bits.
+    def as_bits(a: Array) -> Array:
+        return lax.bitcast_convert_type(a, np.uint32).reshape(*a.shape, dtype.itemsize // 4)
 
-        # A callback's thread may not have x64 on, so numbers cross as their bits.
-        def as_bits(a: Array) -> Array:
-            return lax.bitcast_convert_type(a, np.uint32).reshape(*a.shape, dtype.itemsize // 4)
+    def on_host(indices: Any, bits: Any) -> np.ndarray:
+        *numbers, b = jax.tree.map(lambda a: np.asarray(a).view(dtype)[..., 0], bits)
+        solve = _solver(layout, System(jax.tree.map(np.asarray, indices), *numbers), keeps)
+        return np.ascontiguousarray(solve(b.astype(float))[..., None], dtype).view(np.uint32)
 
-        def on_host(indices: Any, bits: Any) -> np.ndarray:
-            *numbers, b = jax.tree.map(lambda a: np.asarray(a).view(dtype)[..., 0], bits)
-            solve = self._factorized(System(jax.tree.map(np.asarray, indices), *numbers), keeps)
-            return np.ascontiguousarray(solve(b.astype(float))[..., None], dtype).view(np.uint32)
+    bits = jax.tree.map(as_bits, (*system[1:], b))
+    found = jax.pure_callback(on_host, bits[-1], system.indices, bits, vmap_method="sequential")
+    return lax.bitcast_convert_type(found[..., 0] if dtype.itemsize == 4 else found, dtype)
 
-        bits = jax.tree.map(as_bits, (*system[1:], b))
-        found = jax.pure_callback(on_host, bits[-1], system.indices, bits, vmap_method="sequential")
-        return lax.bitcast_convert_type(found[..., 0] if dtype.itemsize == 4 else found, dtype)
 
-    def _factorized(self, system: System, keeps: bool) -> Solve:
-        last = self._kept
-        if not (last and jax.tree.all(jax.tree.map(np.array_equal, last[0], system))):
-            key = tuple(own.tobytes() for own in jax.tree.leaves(system.indices))
-            solve = _factorized(_pattern(self._layout, key), *system[1:])
-            last = [jax.tree.map(np.copy, system) if keeps else None, solve]
-        self._kept = last if keeps else []
-        return last[1]
+# At most one system, with its factorisation. Threads that evict each other's factorise again.
+_kept: dict[Layout, tuple[System, Solve]] = {}
+
+
+def forget() -> None:
+    """Frees the factorisation that was kept."""
+    _kept.clear()
+
+
+def _solver(layout: Layout, system: System, keeps: bool) -> Solve:
+    last = _kept.get(layout)
+    forget()
+    if not (last and jax.tree.all(jax.tree.map(np.array_equal, last[0], system))):
+        del last  # Two factorisations would take twice the memory.
+        key = tuple(own.tobytes() for own in jax.tree.leaves(system.indices))
+        solve = _factorized(_pattern(layout, key), *system[1:])
+        last = jax.tree.map(np.copy, system) if keeps else system, solve
+    if keeps:
+        _kept[layout] = last
+    return last[1]
 
 
 class _Pattern:

@@ -12,7 +12,7 @@ from rgeo.solvers._bases import bases
 from rgeo.solvers._coordinates import flatten, per_coordinate, unflatten
 from rgeo.solvers._domain import Operator, over
 from rgeo.solvers._jacobians import Damped, Jacobian
-from rgeo.solvers._normal_equations import HostSolver, Layout, System
+from rgeo.solvers._normal_equations import Layout, System, solve_on_host
 from rgeo.solvers._objective import Point
 from rgeo.solvers._residuals import Linearized, Residuals
 from rgeo.solvers._terms import Graph, Kind
@@ -35,8 +35,8 @@ class Sparse(Jacobian):
         counts = tuple(
             len(x) if size else 0 for x, size in zip(at.x, graph.dimensions, strict=True)
         )
-        layout = Layout(counts, graph.dimensions, tuple(kind.places for kind in graph.kinds))
-        self._graph, self._solver = graph, HostSolver(layout)
+        places = tuple(kind.places for kind in graph.kinds)
+        self._graph, self._layout = graph, Layout(counts, graph.dimensions, places)
         parts = zip(domain.manifolds, at.x, graph.dimensions, strict=True)
         self._bases = {i: bases(*own) for i, own in enumerate(parts) if own[2]}
         self._blocks = [self._differentiated(kind) for kind in graph.kinds]
@@ -105,7 +105,7 @@ class Sparse(Jacobian):
     def solve_scaled(self, scales: Array, damping: Array, b: Array, keeps: bool = False) -> Array:
         """Solves (S JᵀJ S + damping) y = b for each column of `b`, where S holds the scales."""
         indices = [kind.indices for kind in self._graph.kinds]
-        return self._solver.solve(System(indices, self._blocks, scales, damping), b, keeps)
+        return solve_on_host(self._layout, System(indices, self._blocks, scales, damping), b, keeps)
 
     def _differentiated(self, kind: Kind) -> Array:
         """For each term, the transpose of its Jacobian."""
