@@ -31,9 +31,10 @@ def arguments(m, shape, name, dtype="float32"):
             case table.COVECTOR:
                 return free
             case table.FACTORS:
-                return jnp.asarray(normal(batch, seed, real))
+                factors = jax.eval_shape(m._factor_squares, free, free)
+                return jnp.asarray(normal(factors.shape, seed, real))
             case table.WEIGHT:
-                return jnp.expand_dims(make(table.FACTORS, seed), axes_of(m, shape))
+                return jnp.expand_dims(normal(batch, seed, real), axes_of(m, shape))
             case table.SCALAR:
                 return jnp.asarray(0.3, real)
             case table.KEY:

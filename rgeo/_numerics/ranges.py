@@ -6,7 +6,9 @@ Each bound is a power of the largest number of the array's dtype. The figures ar
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+
+from rgeo._backend.dtypes import is_double
 
 
 def _power_of_largest(power: float) -> Callable[[Array], float]:
@@ -31,6 +33,15 @@ longest_step = _power_of_largest(3 / 8)
 safe_to_square_twice = _power_of_largest(7 / 32)
 # 2⁻⁷²: times it, any finite number is safe to square.
 damping_to_square = _power_of_largest(-9 / 16)
-# 2⁻⁴⁴: times it, a step from 2⁻¹⁹ to 2¹⁰⁸ can be squared. A shorter one's square is lost beside 1
-# anyway, and a longer one only has to land.
-damping_of_step = _power_of_largest(-11 / 32)
+
+
+def damping_of_step(like: Array) -> Array | float:
+    """2⁻⁴⁴: times it, a step from 2⁻¹⁹ to 2¹⁰⁸ can be squared.
+
+    A shorter one's square is lost beside 1 anyway, and a longer one only has to land. A TPU's
+    float64 has only float32's range.
+    """
+    own = _power_of_largest(-11 / 32)(like)
+    if not is_double(like):
+        return own
+    return lax.platform_dependent(tpu=lambda: 2.0**-44, default=lambda: own)

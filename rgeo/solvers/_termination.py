@@ -207,7 +207,7 @@ def is_blind(here: Neighbourhood, found: _Solve) -> Array:
     size, whole = (here.length_along(sizes, found.flattest) for sizes in (here.own, here.typical))
     # Rounding the largest entries also shifts the curvature, as the smallest ones measure it.
     inverse = here.length_along(list(map(safe_reciprocal, here.typical)), found.flattest)
-    shift = jnp.minimum(here.epsilon * size * inverse, here.epsilon**0.25)
+    shift = jnp.minimum(MARGIN * here.epsilon * size * inverse, here.epsilon**0.25)
     is_flat = found.curvature <= 2 * _least_curvature(here) + shift
     value, is_at_zero = here.at.value, size <= 16 * here.epsilon**0.5 * whole
     is_zero = value <= here.jitter + (here.epsilon * jnp.where(is_at_zero, whole, size)) ** 2

@@ -37,6 +37,8 @@ def operations(case, real):
     x = jax.ShapeDtypeStruct(case.shape, dtype)
     table = OPERATIONS | (GYROSPACE_OPERATIONS if isinstance(m, Gyrospace) else {})
     names = [name for name in table if name not in OPERATIONS or has(m, name, x)]
+    if not has(m, "dist"):  # As for `dist`, a search is left out.
+        names = [name for name in names if not name.startswith("_pair_")]
 
     def run(key):
         given = {name: arguments(m, case.shape, name, dtype) for name in names}

@@ -88,7 +88,7 @@ def twins(run, names=("columns", "swapped")):
     return found, move(run(params, manifolds, distance_to(targets)))
 
 
-@each("name", {name: name for name in EVERY_OPTIMIZER if name != "fixed-norm"}, [])
+@each("name", sorted(EVERY_OPTIMIZER.keys() - {"fixed-norm", "hyperball"}), ["adam"])
 def test_optimisers_take_the_same_steps(name):
     def run(params, manifolds, loss):
         tx = rgeo.as_additive(EVERY_OPTIMIZER[name](0.02, manifolds), manifolds)

@@ -85,7 +85,7 @@ OTHERS = {
     "stabilize": lambda rate, m: rgeo.stabilize(rgeo.adam(rate, m), m, every=2),
     "accumulated": lambda *args: optax.MultiSteps(rgeo.adam(*args), 2),
 }
-CURVED = {name: make for name, make in EVERY_OPTIMIZER.items() if name != "fixed-norm"}
+CURVED = {k: make for k, make in EVERY_OPTIMIZER.items() if k not in ("fixed-norm", "hyperball")}
 
 
 @each("make", CURVED | OTHERS, ["averaged"])

@@ -27,7 +27,7 @@ from rgeo.manifolds._core.operations import (
 )
 from rgeo.manifolds._core.pairs import by_product, by_rows
 from rgeo.manifolds._core.pytree import Value
-from rgeo.manifolds._core.shapes import Shape, batch_axes, storable
+from rgeo.manifolds._core.shapes import Shape, storable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type["Manifold"])
@@ -884,10 +884,10 @@ def has(manifold: Manifold, name: str, x: Array | None = None, *, iterative: boo
 @jax.jit(static_argnums=0)
 def _attempt(name: str, manifold: Manifold, x: Array) -> Any:
     examples = dict.fromkeys(SHAPED_LIKE_POINTS, x) | {KEY: jax.random.key(0), STATIC: x.dtype}
-    examples[FACTORS] = jnp.ones([x.shape[axis] for axis in batch_axes(manifold, x.shape)])
-    return getattr(manifold, name)(
-        *(examples.get(kind, 1.0) for kind in OPERATIONS[name].arguments)
-    )
+    kinds = OPERATIONS[name].arguments
+    if FACTORS in kinds:
+        examples[FACTORS] = manifold._factor_squares(x, x)
+    return getattr(manifold, name)(*(examples.get(kind, 1.0) for kind in kinds))
 
 
 def overrides(manifold: Manifold, cls: type, methods: tuple[str, ...]) -> bool:
