@@ -31,7 +31,7 @@ def step(state: TrainState, batch: digits.Batch) -> TrainState:
 def main(steps: int = 1500) -> digits.Scores:
     (train, held_out), model = digits.load(), Reader()
     params = jax.jit(model.init)(jax.random.key(0), train.images[:1])["params"]
-    tx = rgeo.lift(optax.adam(optax.cosine_decay_schedule(0.003, steps)), MANIFOLDS)
+    tx = rgeo.lift(optax.adam(optax.cosine_decay_schedule(0.01, steps)), MANIFOLDS)
     state = TrainState.create(apply_fn=model.apply, params=params, tx=tx)
     for batch in digits.batches(train, steps):
         state = step(state, batch)

@@ -53,8 +53,8 @@ def fit(model: nn.Module, manifolds: dict[str, Any], rate: float, steps: int) ->
         return state.apply_gradients(grads=grads(state.params))
 
     params = jax.jit(model.init)(jax.random.key(0), jnp.eye(16)[None])["params"]
-    tx = rgeo.lift(optax.adam(optax.cosine_decay_schedule(rate, steps)), manifolds)
-    state = TrainState.create(apply_fn=None, params=params, tx=tx)
+    adam = rgeo.lift(optax.adam(optax.cosine_decay_schedule(rate, steps)), manifolds)
+    state = TrainState.create(apply_fn=None, params=params, tx=rgeo.as_additive(adam, manifolds))
     for batch in digits.batches(train, steps):
         state = step(state, batch)
     print(f"{type(model).__name__}:", end=" ")

@@ -90,6 +90,11 @@ class Birkhoff(SquareDomain):
             return super()._transport_along(x, u, y, v)
         return self.transport(x, y, jnp.where(2 * x + u < 0, -v, v))
 
+    @property
+    def _has_corners(self) -> bool:
+        """At a permutation, more entries are 0 than the manifold has dimensions."""
+        return True
+
     def decay_update(self, x: Array, fraction: Array) -> Array:
         """Along the straight line, as there is no `log`."""
         return fraction * (self.origin(x.shape, x.dtype) - x)

@@ -74,7 +74,7 @@ class Domain:
         found = list(map(jnp.abs, u))
         for i, manifold in enumerate(self.manifolds):
             if not self.is_flat[i]:
-                top = jnp.max(found[i], initial=0)
+                top = jnp.max(jnp.abs(manifold.to_frame(x[i], u[i])), initial=0)
                 squares = manifold._factor_squares(x[i], *scale(safe_reciprocal(top), [u[i]]))
                 lengths = top * jnp.sqrt(jnp.abs(squares))
                 found[i] = manifold._scale_factors(jnp.ones_like(u[i]), lengths).real

@@ -43,7 +43,7 @@ class Jacobian:
         first_damping: In units where those norms are 1.
         least_effect: A parameter is scaled as if a change of its own size moved the residuals by
             this share or more. Else one that hardly matters at a bad start would be sent far off.
-        most_products: The most Hessian products for a test of the solution, if not the usual.
+        most_products: The most Hessian products for a first test of the solution, if not the usual.
     """
 
     norms: Arrays

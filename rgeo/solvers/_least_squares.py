@@ -76,8 +76,9 @@ def least_squares(
         preconditioner: `f(x, u)` gives a tree like the tangent vector `u`: about the inverse of JᵀJ
             on it, where J is the Jacobian. It must be linear, symmetric and positive in `u`.
         matrix_free: Whether to take only products with the Jacobian, and never to store it. By
-            default that is so with a preconditioner, with leaves split over explicit mesh axes,
-            with over 128 parameters, or with over 16 and a Jacobian of over 2²⁴ entries.
+            default that is so with a preconditioner, with leaves split over explicit mesh axes or
+            on `BoundedSpectrum`, with over 128 parameters, or with over 16 and a Jacobian of over
+            2²⁴ entries.
             `Terms` are factorised by SciPy on the host, unless it is `True`.
         bounds: `(low, high)` for the flat leaves. Each is a number or a tree like `x0`, with
             infinity where there is no bound. The function is never evaluated beyond them, and the
@@ -131,9 +132,10 @@ def read_fixed(space: Space, fixed: Any, functions: Functions) -> list[Any] | No
 def _jacobian(space: Space, functions: Functions, matrix_free: bool | None) -> type[Jacobian]:
     """The linear algebra that suits the problem's size and structure."""
     columns, is_few = size_of(space.start), size_of(space.start) <= _FEW_COLUMNS
-    if matrix_free or (
-        matrix_free is None and (functions.preconditioner or is_split(*space.start))
-    ):
+    # Only conjugate gradients start from the gradient, which leaves out what an edge holds back.
+    has_edge = any(leaf.manifold._is_closed for leaf in space.leaves.values())
+    suits = functions.preconditioner or is_split(*space.start) or has_edge
+    if matrix_free or (matrix_free is None and suits):
         return MatrixFree
     require_whole(space, "matrix_free=False")
     if isinstance(functions.fun, Graph) and not is_few:

@@ -287,13 +287,13 @@ class TestedLoop(Loop):
 
     def _examined(self, state: SolverState, may_stop: Array) -> SolverState:
         stretch, is_quiet = state.stretch, state.quiet_steps >= QUIET_STEPS
-        objective = self._objective(state)
+        objective, few = self._objective(state), self.method._most_products
         here = Neighbourhood(objective, state.point, stretch.units, stretch.travel, state.steps)
         verdict = examine(
             here,
             stretch.progress,
             most=jnp.where(is_quiet, _MOST_PRODUCTS, 20 + (state.steps >> 2)),
-            limit=self.method._most_products,
+            limit=None if few is None else few + (state.steps >> 2),
             is_quiet=is_quiet,
             was_blocked=stretch.was_blocked,
             may_stop=may_stop,

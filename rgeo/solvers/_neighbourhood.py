@@ -62,13 +62,11 @@ class Neighbourhood:
         self.own, self.typical = over(self.sizes(x), self.units), over(typical, self.units)
         self.model, self.gradient = objective.model(at, change, self.units), self._gradient(at)
 
-        self._nearby = scan(self._sample, None, PROBES * seed + jnp.arange(PROBES, dtype="int32"))[
-            1
-        ]
+        _, self._nearby = scan(self._sample, None, PROBES * seed + jnp.arange(PROBES, dtype="i4"))
+        self.jitter = MARGIN * jnp.max(jnp.abs(self._nearby.values))
         seen = zip(jax.vmap(self.sizes)(self._nearby.gradients), self._terms(), strict=True)
         # At a kink the gradient jumps by more than any rounding.
         self.blur = [jnp.minimum(MARGIN * a.max(0), self.epsilon**0.5 * most) for a, most in seen]
-        self.jitter = MARGIN * jnp.max(jnp.abs(self._nearby.values))
 
     @functools.cached_property
     def tight(self) -> Arrays:
@@ -107,7 +105,7 @@ class Neighbourhood:
 
     def _terms(self) -> Arrays:
         """A large value is a sum of large terms, whose gradients are rounded in proportion."""
-        root = jnp.sqrt(jnp.abs(self.at.value))
+        root = jnp.sqrt(jnp.abs(self.at.value) + self.jitter)
         return [typical + root.astype(typical.dtype) for typical in self.typical]
 
     def _lost(self) -> Arrays:
@@ -117,8 +115,13 @@ class Neighbourhood:
         return [flags & flat for flags, flat in zip(lost, self.domain.is_flat, strict=True)]
 
     def _gradient(self, near: Point) -> Arrays:
-        """Near a minimum, most of it may be rounding that is not even tangent."""
-        found = self.objective.scaled_gradient(near, self.units)
+        """Near a minimum, most of it may be rounding that is not even tangent.
+
+        It jumps where a point comes off an edge of its manifold, and that is no rounding.
+        """
+        parts = zip(self.domain.manifolds, self.at.x, near.x, strict=True)
+        x = [own if manifold._is_closed else other for manifold, own, other in parts]
+        found = self.objective.scaled_gradient(near._replace(x=x), self.units)
         return self.domain.each("project_tangent", self.at.x, found)
 
     def _sample(self, _: None, k: Array) -> tuple[None, _Nearby]:

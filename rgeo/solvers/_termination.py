@@ -101,7 +101,7 @@ def examine(
     old: Progress,
     *,
     most: Array,
-    limit: int | None,
+    limit: Array | None,
     is_quiet: Array,
     was_blocked: Array,
     may_stop: Array,
@@ -122,9 +122,12 @@ def examine(
     is_small = gradient_is_rounding(here, here.gradient, tolerance)
     downhill, steepness = here.domain.normalized(here.at.x, scale(-1, here.model.gradient))
 
+    def is_singular(found: _Solve) -> Array:
+        return is_multiple_root(here, found) | is_corner(here, found)
+
     def is_stationary(found: _Solve) -> Array:
         is_level = valley_is_level(here, found, tolerance, is_spent)
-        return is_small & (is_level | is_spent & is_multiple_root(here, found)) & may_stop
+        return is_small & (is_level | is_spent & is_singular(found)) & may_stop
 
     def is_solved(residual: Arrays) -> Array:
         """Newton's step need not remove what is only rounding."""
@@ -132,7 +135,7 @@ def examine(
         return ~is_small & gradient_is_rounding(here, left, here.tight)
 
     both = jnp.where(is_small | jnp.array([False, True]), _MOST_PRODUCTS, most)
-    most = jnp.minimum(both, limit or 5 * here.domain.size + 5)
+    most = jnp.minimum(both, 5 * here.domain.size + 5 if limit is None else limit)
     escapes = jnp.where(here.at.value < old.saddle - noise, 0, old.escapes)
     found = _solves(here, downhill, most, escapes >> 1, is_solved, is_stationary)
     is_saddle = found.passes & has_negative_curvature(found) & (escapes < _ESCAPES)
@@ -150,7 +153,10 @@ def examine(
         jnp.where(is_saddle, here.at.value, old.saddle),
         jnp.where(is_saddle, escapes + 1, old.escapes),
     )
-    is_doubtful = is_blind(here, found) & ~jnp.asarray(sees_flat) | here.has_hidden_slope()
+    # The random vector may have found a flatter valley than the gradient did.
+    slopes = ~valley_is_level(here, found, here.loose, False) & ~is_singular(found)
+    is_doubtful = (is_blind(here, found) | slopes) & ~jnp.asarray(sees_flat)
+    is_doubtful |= here.has_hidden_slope() | lacks_curvature(here, found)
     status = jnp.asarray(int(Status.RUNNING), jnp.int32)
     for reason, holds in [
         (Status.LINE_SEARCH_FAILED, is_spent & ~gained & ~found.passes),
@@ -169,7 +175,7 @@ def gradient_is_rounding(here: Neighbourhood, gradient: Arrays, tolerance: Array
 
 
 def valley_is_level(
-    here: Neighbourhood, found: _Solve, tolerance: Arrays, is_loose: Array
+    here: Neighbourhood, found: _Solve, tolerance: Arrays, is_loose: ArrayLike
 ) -> Array:
     """Whether the slope along the flattest direction is rounding, or ends within the tolerance."""
     curvature = jnp.minimum(jnp.abs(found.curvature), 1)
@@ -196,6 +202,16 @@ def is_multiple_root(here: Neighbourhood, found: _Solve) -> Array:
     slope, epsilon = jnp.abs(here.inner(found.flattest, here.gradient)), here.epsilon
     is_at_zero = (left <= 16 * epsilon**0.5 * whole) & (slope * left <= (16 * epsilon * whole) ** 2)
     return is_at_zero | (slope <= _LEAST_SLOPE * whole)
+
+
+def is_corner(here: Neighbourhood, found: _Solve) -> Array:
+    """Whether the negative curvature that no step could follow is the manifold's own."""
+    return has_negative_curvature(found) & any(m._has_corners for m in here.domain.manifolds)
+
+
+def lacks_curvature(here: Neighbourhood, found: _Solve) -> Array:
+    """Whether the Hessian has overflowed. The loose tolerance rests on it, and is then void."""
+    return jnp.isinf(found.curvature) & ~gradient_is_rounding(here, here.gradient, here.tight)
 
 
 def is_blind(here: Neighbourhood, found: _Solve) -> Array:

@@ -30,7 +30,7 @@ def test_a_bounded_fit_equals_scipys_and_is_never_evaluated_outside(method, x64)
         )
     else:
         found = rgeo.minimize(
-            lambda x: jnp.sum(residuals(x) ** 2), np.ones(6), method=method, bounds=(low, high)
+            lambda x: jnp.sum(residuals(x) ** 2), np.ones(6), {}, method, 3000, bounds=(low, high)
         )
     peer = scipy.optimize.lsq_linear(a, b, (low, high + 1e-15), "bvls", tol=1e-14).x
     assert found.success

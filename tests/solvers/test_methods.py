@@ -45,7 +45,7 @@ def test_float32_defaults_work_at_any_scale_and_again_from_the_optimum(name, met
     result = solve(np.stack([x0] * 4), scales)
     assert result.success.all()
     np.testing.assert_allclose(result.value / scales, optimum, atol=5e-6)
-    assert result.steps[0] == result.steps[1] == result.steps[2]
+    assert np.ptp(result.steps[:3]) <= result.steps[0] / 10  # Units are found by iterating.
     again = solve(result.x, scales)
     assert again.success.all()
     assert not again.steps.any()

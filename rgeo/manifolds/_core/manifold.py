@@ -809,6 +809,11 @@ class Manifold(Value):
         """Whether it has an edge that a step may stop on."""
         return False
 
+    @property
+    def _has_corners(self) -> bool:
+        """Whether a minimum may be at a point round which the manifold bends without limit."""
+        return False
+
     def _held_back(self, x: Array, u: Array, y: Array) -> Array:
         """The part of the step `u` from `x` to `y` that such an edge has stopped."""
         return jnp.zeros_like(u)

@@ -69,6 +69,10 @@ class Wrapper(Manifold):
         return any(manifold._is_closed for manifold in self._wrapped)
 
     @property
+    def _has_corners(self) -> bool:
+        return any(manifold._has_corners for manifold in self._wrapped)
+
+    @property
     def _tolerates_drift(self) -> bool:
         return not overrides(self, Wrapper, GRADIENT_METHODS) and all(
             manifold._tolerates_drift for manifold in self._wrapped
