@@ -96,7 +96,7 @@ FITS = {
     "wood": (_wood, (-3, -1, -3, -1), (0,)),
     "kowalik-osborne": (
         lambda a, b, c, d: KOWALIK - a * (RATES**2 + RATES * b) / (RATES**2 + RATES * c + d),
-        (0.25, 0.39, 0.415, 0.39), (3.07505604e-4,)),
+        (0.25, 0.39, 0.415, 0.39), (3.07505604e-4, 4.23674626e-4)),  # SciPy confirms the second.
     "brown-dennis": (_brown_dennis, (25, 5, -5, -1), (85822.2016,)),
     "biggs": (_biggs, (1, 2, 1, 1, 1, 1), (0, 5.65564993e-3)),
     "penalty": (

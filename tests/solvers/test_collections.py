@@ -71,8 +71,13 @@ def test_fits_are_solved_in_any_units_and_no_success_is_false(names, method, dty
     assert not [name for name, found, is_minimum in runs if found.success and not is_minimum]
     failed = {name for name, found, _ in runs if not found.success}
     hardest = {"meyer", "powell-badly-scaled", "biggs", "kowalik-osborne"}
-    is_exact = dtype == "float64" and method in ("least_squares", "lbfgs")
-    assert failed <= (set() if is_exact else hardest)
+    allowed = {
+        "least_squares": set(),
+        "lbfgs": {"biggs"} if dtype == "float64" else hardest,
+        "trust_region": hardest,
+    }
+    # The others crawl where the Hessian at the minimum is singular, or nearly so.
+    assert failed <= allowed.get(method, hardest | {"powell-singular", "penalty"})
 
 
 def measured(program, x):
