@@ -8,14 +8,14 @@ from flax.training.train_state import TrainState
 import digits
 import rgeo
 
-ROTATIONS = rgeo.SpecialOrthogonal()
+WIDTH, ROTATIONS = 64, rgeo.SpecialOrthogonal()
 MANIFOLDS = {"**/h/kernel": ROTATIONS}
 
 
 class Reader(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
-        cell = nn.SimpleCell(64, recurrent_kernel_init=rgeo.initializers.random(ROTATIONS))
+        cell = nn.SimpleCell(WIDTH, recurrent_kernel_init=rgeo.initializers.random(ROTATIONS))
         states = nn.RNN(cell)(images.reshape(len(images), -1, 1) - 0.3)
         return nn.Dense(10)(states[:, -1])
 
@@ -31,7 +31,10 @@ def step(state: TrainState, batch: digits.Batch) -> TrainState:
 def main(steps: int = 1500) -> digits.Scores:
     (train, held_out), model = digits.load(), Reader()
     params = jax.jit(model.init)(jax.random.key(0), train.images[:1])["params"]
-    tx = rgeo.lift(optax.adam(optax.cosine_decay_schedule(0.01, steps)), MANIFOLDS)
+    # The recurrent matrix acts once for each pixel, so it gets a smaller rate.
+    is_recurrent = jax.tree.map(lambda x: x.shape == (WIDTH, WIDTH), params)
+    adam = optax.adam(optax.cosine_decay_schedule(0.03, steps))
+    tx = rgeo.lift(optax.chain(adam, optax.masked(optax.scale(0.03), is_recurrent)), MANIFOLDS)
     state = TrainState.create(apply_fn=model.apply, params=params, tx=tx)
     for batch in digits.batches(train, steps):
         state = step(state, batch)

@@ -40,7 +40,8 @@ def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]
             m, n = a.shape[-2], max(a.shape[-1], matrices[-1].shape[-1])
             work = cost * m * n * min(m, n) * (3 if jnp.iscomplexobj(a) else 1)
             most = max(1, int((_SHARED_WORK - 1) // max(1, work)))
-            if math.prod(a.shape[:-2]) <= most:
+            count = math.prod(a.shape[:-2])
+            if not jax.export.is_symbolic_dim(count) and count <= most:
                 return f(*matrices)
             cut = functools.partial(piece_by_piece, f, most)
             either = functools.partial(lax.platform_dependent, cpu=cut, default=f)
@@ -61,15 +62,20 @@ def _in_pieces(cost: float) -> Callable[[Callable[..., Any]], Callable[..., Any]
     return wrap
 
 
-def piece_by_piece(f: Callable[..., Any], most: int, *matrices: Array) -> Any:
-    """`f` on a batch of matrices, `most` at a time."""
-    batch = matrices[0].shape[:-2]
-    count = math.prod(batch)
+def _pieces(count: int, most: int) -> tuple[int, int]:
+    """How many there are, and their size."""
     fewest, devices = -(-count // most), math.gcd(count, jax.device_count())
     # Pieces that come out even need no padding, which would also gather a split batch.
     even = (n for n in range(fewest, 2 * fewest + 2) if count % (n * devices) == 0)
     pieces = next(even, fewest)
-    size = -(-count // pieces)
+    return pieces, -(-count // pieces)
+
+
+def piece_by_piece(f: Callable[..., Any], most: int, *matrices: Array) -> Any:
+    """`f` on a batch of matrices, `most` at a time."""
+    batch = matrices[0].shape[:-2]
+    count = math.prod(batch)
+    pieces, size = (count, 1) if jax.export.is_symbolic_dim(count) else _pieces(count, most)
 
     def cut(a: Array) -> Array:
         # A piece takes every so-manyth matrix, so that a batch split over devices stays so.

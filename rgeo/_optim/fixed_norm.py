@@ -9,6 +9,7 @@ import optax
 from jax import Array
 
 from rgeo._backend.dtypes import widen
+from rgeo._backend.sharding import layout_of, partitioned
 from rgeo._backend.tracers import is_traced
 from rgeo._leaves.assignment import Leaf, assign, curved_name
 from rgeo._leaves.paths import Path, PyTree, by_path, mirror, show
@@ -151,7 +152,8 @@ def hyperball(tx: optax.GradientTransformation, learning_rate: Rate, axes: Axes)
         walk, rate = held.walk(grads, params, extra), rate_at(learning_rate, state.count)
 
         def turn(sphere: Sphere, x: Array, u: Array) -> Array:
-            step = jnp.asarray(rate, x.dtype) * direction(u, sphere.point_axes)
+            unit = partitioned(lambda u: direction(u, sphere.point_axes), u, layout=layout_of(u))
+            step = jnp.asarray(rate, x.dtype) * unit
             return keep_if_zero(step, x, sphere.project(x + step), sphere.point_axes)
 
         given = {path: widen(g) for path, g in walk.given.items()}

@@ -8,6 +8,7 @@ import optax
 from jax import Array, lax
 
 from rgeo._backend.dtypes import drift_tolerance
+from rgeo._backend.shortcuts import everywhere
 from rgeo._leaves.assignment import match
 from rgeo._leaves.paths import PyTree, replace
 from rgeo._leaves.patterns import Manifolds, parse
@@ -94,5 +95,7 @@ def stabilize(
 
 @jax.jit
 def _projected(due: Array, manifold: Manifold, x: Array) -> Array:
-    is_off = jnp.any(manifold.residual(lax.stop_gradient(x)) > drift_tolerance(x.dtype))
-    return lax.cond(due | is_off, manifold.project, lambda x: x, x)
+    wanted = due | jnp.any(manifold.residual(lax.stop_gradient(x)) > drift_tolerance(x.dtype))
+    return lax.cond(
+        everywhere(~wanted), lambda: x, lambda: jnp.where(wanted, manifold.project(x), x)
+    )

@@ -110,7 +110,7 @@ def search(
     epsilon, fall, one = objective.domain.epsilon, line.fall, jnp.ones_like(line.fall)
     extent, noise = objective.extent(start, line.unit), objective.noise(start)
     first_slope, room = jnp.where(line.is_level, 0, -one), objective.room(start, line.unit)
-    wanted = jnp.where(line.is_level, epsilon, decrease * one)
+    wanted, place = jnp.where(line.is_level, epsilon, decrease * one), np.arange(3)
 
     def try_one(s: _Search) -> _Search:
         step = take(objective, start, line.unit, fall, s.length)
@@ -126,9 +126,9 @@ def search(
         lower = gains & ~blurred & (step.end.value < s.lowest)
         fallback = jnp.where(lower, s.length, s.fallback)
         go_on = gains & (trial.tilt < 0) & (blurred | (excess <= _Trial(*s.bracket[0]).excess))
-        bracket = jnp.where(
-            (go_on == np.array([True, False]))[:, None], jnp.stack(trial)[None], s.bracket
-        )
+        # On an explicit mesh, `vmap` cannot stack a number that is batched with one that is not.
+        row = jnp.where(place == 0, trial.length, jnp.where(place == 1, excess, trial.tilt))
+        bracket = jnp.where((go_on == np.array([True, False]))[:, None], row[None], s.bracket)
         short, long = _Trial(*bracket[0]), _Trial(*bracket[1])
 
         # Transported slopes are inexact over a long step, so a narrow bracket is settled for.

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from rgeo._backend.loops import scan
-from rgeo._leaves.space import Arrays, add
+from rgeo._leaves.space import Arrays, add, overlap
+from rgeo._numerics.guards import safe_reciprocal
+from rgeo.manifolds._core.shapes import has_boundary
 from rgeo.solvers._domain import Domain, everywhere, over, times
 from rgeo.solvers._objective import Objective, Point
 from rgeo.solvers._units import PROBES, equilibrate, scatter, slope_as_curvature
@@ -39,6 +41,7 @@ class Neighbourhood:
         own: For each entry, its size now.
         typical: For each entry, the largest size that it has had.
         gradient: The gradient, without what pushes against a bound.
+        slopes: Its sizes, even where it has underflowed.
         model: The gradient and the Hessian among the entries that are free to move.
         blur: For each entry of the gradient, how far it may be rounded.
         jitter: How far the value may be.
@@ -57,9 +60,11 @@ class Neighbourhood:
 
         self.travel = travelled(domain, x, travel)
         typical = typical_sizes(domain, self.travel)
-        least = slope_as_curvature(self.sizes(at.grad), typical)
+        slopes = self._slopes()
+        least = slope_as_curvature(slopes, typical)
         self.units, self.bends, self.products = equilibrate(objective, at, change, units, least)
         self.own, self.typical = over(self.sizes(x), self.units), over(typical, self.units)
+        self.slopes = times(self.units, slopes)
         self.model, self.gradient = objective.model(at, change, self.units), self._gradient(at)
 
         _, self._nearby = scan(self._sample, None, PROBES * seed + jnp.arange(PROBES, dtype="i4"))
@@ -102,6 +107,16 @@ class Neighbourhood:
         usual, far = jnp.split(self._nearby.values, 2)
         noise = self.objective.noise(self.at) + jnp.max(jnp.abs(usual))
         return ~everywhere([~lost for lost in self._lost()]) & (jnp.min(far) < -1024 * noise)
+
+    def _slopes(self) -> Arrays:
+        """The gradient's sizes. Near a cone's tip it underflows, unless it is scaled first."""
+        at, found = self.at, self.sizes(self.at.grad)
+        if not any(cones := list(map(has_boundary, self.domain.manifolds))):
+            return found
+        pulls = [overlap([x], [egrad]) for x, egrad in zip(at.x, at.egrad, strict=True)]
+        scaled = self.objective.scaled_gradient(at, list(map(safe_reciprocal, pulls)))
+        both = zip(cones, times(pulls, self.sizes(scaled)), found, strict=True)
+        return [jnp.fmax(own, plain) if is_cone else plain for is_cone, own, plain in both]
 
     def _terms(self) -> Arrays:
         """A large value is a sum of large terms, whose gradients are rounded in proportion."""

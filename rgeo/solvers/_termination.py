@@ -210,8 +210,8 @@ def is_corner(here: Neighbourhood, found: _Solve) -> Array:
 
 
 def lacks_curvature(here: Neighbourhood, found: _Solve) -> Array:
-    """Whether the Hessian has overflowed. The loose tolerance rests on it, and is then void."""
-    return jnp.isinf(found.curvature) & ~gradient_is_rounding(here, here.gradient, here.tight)
+    """Whether the Hessian is out of range. The loose tolerance rests on it, and is then void."""
+    return jnp.isinf(found.curvature) & ~within(here.slopes, add(here.blur, 1, here.tight))
 
 
 def is_blind(here: Neighbourhood, found: _Solve) -> Array:
@@ -221,11 +221,13 @@ def is_blind(here: Neighbourhood, found: _Solve) -> Array:
     lead far down, unless the value is 0 but for rounding.
     """
     size, whole = (here.length_along(sizes, found.flattest) for sizes in (here.own, here.typical))
+    inverses = list(map(safe_reciprocal, here.typical))
     # Rounding the largest entries also shifts the curvature, as the smallest ones measure it.
-    inverse = here.length_along(list(map(safe_reciprocal, here.typical)), found.flattest)
+    inverse = here.length_along(inverses, found.flattest)
     shift = jnp.minimum(MARGIN * here.epsilon * size * inverse, here.epsilon**0.25)
     is_flat = found.curvature <= 2 * _least_curvature(here) + shift
-    value, is_at_zero = here.at.value, size <= 16 * here.epsilon**0.5 * whole
+    kept = here.length_along(times(here.own, inverses), found.flattest)
+    value, is_at_zero = here.at.value, (size <= 16 * here.epsilon**0.5 * whole) & (kept < 1 / 8)
     is_zero = value <= here.jitter + (here.epsilon * jnp.where(is_at_zero, whole, size)) ** 2
     return is_flat & ~is_zero & (value <= here.epsilon * size**2)
 

@@ -68,10 +68,11 @@ def test_the_edges_of_a_cone_are_no_minima(method):
         return jnp.where(which, (x - 1) ** 2, -jnp.log(x))
 
     solve = jax.jit(lambda x, which: rgeo.minimize(fun, x, rgeo.Positive(), method, args=(which,)))
-    falling, tiny = solve(1.0, False), solve(1e-20, True)
+    falling = solve(1.0, False)
     assert falling.status == Status.UNBOUNDED
     np.testing.assert_allclose(falling.grad_norm, 1, rtol=1e-5)
-    assert not tiny.success or abs(tiny.x - 1) < 1e-5
+    for tiny in solve(1e-20, True), solve(1e-30, True):
+        assert not tiny.success or abs(tiny.x - 1) < 1e-5
 
     matrix = rgeo.minimize(lambda x: -jnp.linalg.slogdet(x)[1], np.eye(3), rgeo.SPD(), method)
     assert matrix.status == Status.UNBOUNDED

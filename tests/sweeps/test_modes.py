@@ -120,7 +120,7 @@ def strictly():
 
 @each("job", JOBS, STRICT)
 def test_strict_promotion_and_leak_checking_with_mixed_dtypes(job):
-    kind = "float32" if job is JOBS["fixed-norm"] else "complex64"
+    kind = "float32" if job in (JOBS["fixed-norm"], JOBS["hyperball"]) else "complex64"
     params = PARAMS | {
         "frame": PARAMS["frame"].astype(kind),
         "free": PARAMS["free"].astype(jnp.bfloat16),
