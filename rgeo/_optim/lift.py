@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import optax
 
-from rgeo._backend.dtypes import widen
+from rgeo._backend.dtypes import mixing_dtypes, widen
 from rgeo._leaves.assignment import Leaf, assign, curved_name
 from rgeo._leaves.paths import Path, PyTree, mirror, show
 from rgeo._leaves.patterns import Manifolds
@@ -77,6 +77,7 @@ def _refuse_second_metric(tx: Transformation, positions: PyTree, leaves: dict[Pa
     outer = {path: name for path, leaf in leaves.items() if (name := curved_name(leaf.manifold))}
     inner: dict[Path, str | None] = {}
 
+    @mixing_dtypes()
     def first_update(x: PyTree) -> Any:
         return tx.update(x, tx.init(x), x, **{OBSERVER: inner.__setitem__})
 
