@@ -1,5 +1,6 @@
 import gc
 import os
+import time
 from pathlib import Path
 
 import jax
@@ -48,10 +49,14 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def _release_programs():
-    """Each compiled program holds memory maps, and Linux allows a process 65,530 of them."""
+    """Each compiled program holds memory maps, and Linux allows a process 65,530 of them.
+
+    Counting them takes longer than many tests do, so it waits for the next two seconds to begin.
+    """
+    began = time.monotonic() // 2
     yield
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+    if time.monotonic() // 2 > began and maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
         jax.clear_caches()
 
 

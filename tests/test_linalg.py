@@ -75,7 +75,7 @@ def test_values_and_two_derivatives_hold_at_repeated_eigenvalues(pair):
     check_derivatives(pair, np.dtype("float32"))
 
 
-@each("pair", FUNCTIONS, [])
+@each("pair", FUNCTIONS, ["expm"])
 def test_they_hold_on_hermitian_matrices_in_double_precision(pair, x64):
     check_derivatives(pair, np.dtype("complex128"))
 

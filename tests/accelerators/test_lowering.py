@@ -73,7 +73,11 @@ def test_every_solver_is_among_the_programs():
     assert methods <= SOLVERS.keys()
 
 
-@each("program", PROGRAMS, [])
+@each(
+    "program",
+    PROGRAMS,
+    ["operations-ball", "step-stiefel", "optimizer-muon", "solver-LBFGS", "sampler-sgld", "sparse"],
+)
 def test_float32_lowers_with_no_call_to_the_host(program):
     for platform in ("cuda", "tpu"):
         assert not re.findall("lapack|callback", lowered(platform, *program("float32")))

@@ -1,4 +1,3 @@
-import pytest
 
 import bayesian_pca
 import canonical_correlation
@@ -24,18 +23,15 @@ def test_bayesian_pca_agrees_with_plain_pca_and_draws(tmp_path):
     assert (tmp_path / "bayesian_pca.png").stat().st_size > 10_000
 
 
-@pytest.mark.exhaustive
 def test_canonical_correlations_agree_with_scipy_and_are_drawn(tmp_path):
     canonical_correlation.main(tmp_path)
     assert (tmp_path / "canonical_correlation.png").stat().st_size > 10_000
 
 
-@pytest.mark.exhaustive
 def test_matrix_completion_recovers_the_unseen_entries(tmp_path):
     assert max(matrix_completion.main(tmp_path).values()) < 1e-4
 
 
-@pytest.mark.exhaustive
 def test_every_transformer_learns(tmp_path):
     scores = constrained_transformer.main(tmp_path, steps=20, rates=[0.025], depth=1, seeds=1)
     assert max(scores.values()) < 4  # Guessing gives 5.5.

@@ -1,7 +1,5 @@
 import importlib
 
-import pytest
-
 import spd_network
 from tests.cases import each
 
@@ -15,7 +13,6 @@ def test_a_short_run_learns_and_stays_on_its_manifolds(example):
     assert scores.residual < 1e-6
 
 
-@pytest.mark.exhaustive
 def test_the_spd_network_learns_from_singular_covariances():
     scores = spd_network.main(steps=60)
     assert scores.accuracy > 0.8

@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pytest
 
 import sharded_table
 
@@ -23,7 +22,6 @@ def finish(run):
     return output
 
 
-@pytest.mark.exhaustive
 def test_two_processes_resume_after_one_is_killed_and_equal_one_process(tmp_path):
     with start(tmp_path / "two", 2, 10_000) as run:
         victim = int(run.stdout.readline().split()[-1])

@@ -117,7 +117,6 @@ def test_a_scene_is_read_and_its_residuals_are_those_of_the_format(tmp_path, x64
         bundle_adjustment.read(written(tmp_path, lines[:-1]))
 
 
-@pytest.mark.exhaustive
 def test_a_made_up_scene_is_fitted_to_its_noise(x64):
     result = bundle_adjustment.main(bundle_adjustment.made_up(5, 60), 200)
     assert result.success

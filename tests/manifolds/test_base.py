@@ -276,12 +276,12 @@ def test_an_array_that_is_not_listed_as_a_leaf_is_refused():
 
 
 @each("case", having("dist"), ("sphere", "lorentz", "grassmann", "rotations", "simplex"))
-def test_the_distance_of_any_array_is_that_of_its_nearest_point_or_nan(case):
+def test_the_distance_of_any_array_is_that_of_its_nearest_point_or_not_finite(case):
     m, x = case.manifold, np.array(case.point())
     y, noise = m.retract(x, case.tangent(x) / 4), normal(x.shape, 3, x.dtype)
     mirrored = np.concatenate([-x[..., :1], x[..., 1:]], -1)
     dist = jax.jit(m.dist)
     for array in (2 * x, 0 * x, mirrored, x + noise / 3, x + noise / 300):
         found, expected = dist(array, y), dist(m.project(array), y)
-        np.testing.assert_allclose(np.where(np.isnan(found), expected, found), expected, rtol=2e-3)
+        np.testing.assert_allclose(np.where(np.isfinite(found), found, expected), expected, 2e-3)
     assert np.isfinite(found).all()  # So a loss may measure parameters whose updates are added.

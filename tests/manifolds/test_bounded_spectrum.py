@@ -4,7 +4,7 @@ import pytest
 from jax.test_util import check_grads
 
 import rgeo
-from tests.cases import each, normal, same_bits
+from tests.cases import each, normal, same_bits, usually
 from tests.problems import METHODS
 
 BOUNDED = rgeo.BoundedSpectrum(0.5, 2.0)
@@ -36,6 +36,7 @@ def test_a_solver_stops_at_an_optimum_on_both_bounds(method, x64):
 
 
 @pytest.mark.parametrize("method", ["lbfgs", "least_squares"])
+@usually("float32")
 def test_an_optimum_a_few_roundings_inside_its_bounds_is_a_success(method, dtype):
     target, eps = with_sizes(5, 1, 0.1).astype(dtype), np.finfo(dtype).eps
 

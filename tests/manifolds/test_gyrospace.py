@@ -128,7 +128,7 @@ def test_cones_have_two_finite_derivatives_at_the_origin_at_equal_points_and_on_
     np.testing.assert_allclose(m.cone_angle(x, y), expected, atol=1e-6)
 
 
-@each("m", MODELS, [])
+@each("m", MODELS, ["ball"])
 def test_the_float32_cone_angle_of_close_points_keeps_its_digits(m):
     tips = X / size(X) * 0.99
     with jax.enable_x64(True):

@@ -46,7 +46,7 @@ def test_frames_that_no_path_joins_have_nan_for_a_log_and_spoil_no_others(m):
     np.testing.assert_allclose(found[1], [[0, -np.pi / 2], [np.pi / 2, 0]], atol=1e-6)
 
 
-@each("m", METRICS, [])
+@each("m", METRICS, ["canonical"])
 def test_one_column_is_a_sphere_even_at_the_antipode(m):
     angles = np.array([0.5, 2, 3.1, np.pi])
     y = np.float32([np.cos(angles), np.sin(angles), 0 * angles]).T[..., None]

@@ -58,7 +58,7 @@ def test_operations_commute_with_moving_the_axes(layout, chosen):
         assert_close(*pair, name)
 
 
-@each("layout", LAYOUTS, [])
+@each("layout", LAYOUTS, ["flat"])
 def test_it_is_a_consistent_manifold(layout):
     m, shape, axes = layout
     rgeo.testing.check_manifold(rgeo.Transposed(m, axes), to_leaf(np.zeros(shape), axes).shape)
@@ -113,7 +113,7 @@ def test_solvers_reach_the_same_point(method, x64):
     assert_close(*twins(run))
 
 
-@each("make", SAMPLERS, [])
+@each("make", SAMPLERS, ["sgld"])
 def test_samplers_draw_each_column_from_its_own_law(make):
     columns, kappas = rgeo.Transposed(rgeo.Sphere(), 0), np.float32([1, 5])
     kernel = make(lambda x: x[0] @ kappas, columns, 0.3 if make is rgeo.mcmc.hmc else 0.05)
@@ -123,7 +123,11 @@ def test_samplers_draw_each_column_from_its_own_law(make):
     )
 
 
-@each("layout", {name: LAYOUTS[name] for name in ("columns", "apart", "product", "reshaped")}, [])
+@each(
+    "layout",
+    {name: LAYOUTS[name] for name in ("columns", "apart", "product", "reshaped")},
+    ["columns"],
+)
 def test_statistics_run_along_the_last_batch_axis(layout):
     m, shape, axes = layout
     outer, (x, y) = rgeo.Transposed(m, axes), arguments(m, shape, "dist")

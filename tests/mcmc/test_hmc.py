@@ -124,7 +124,6 @@ def test_the_frames_own_flow_is_the_derivative_of_exp_at_any_length(case, x64):
         np.testing.assert_allclose(flow(x, u)[1], velocity, atol=1e-7)
 
 
-@pytest.mark.exhaustive
 def test_rounding_does_not_carry_a_long_chain_off():
     manifolds = {"frame": rgeo.Stiefel(), "row": SPHERE}
     kernel = hmc(lambda p: p["frame"][0, 0] + p["row"][0], manifolds, 0.1, 10)

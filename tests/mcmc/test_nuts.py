@@ -63,9 +63,9 @@ def test_a_free_path_with_steps_of_about_half_a_turn_stops():
     assert swings.sum() > 50 and np.all(stats["n_steps"][swings] == 1)
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize(("size", "sharpness"), [(2, 1), (3, 0), (3, 2), (3, 1e4), (200, 100)])
-def test_von_mises_fisher(size, sharpness):
+@each("target", [(2, 1), (3, 0), (3, 2), (3, 1e4), (200, 100)], ["(3, 2)"])
+def test_von_mises_fisher(target):
+    size, sharpness = target
     height = draw(lambda x: sharpness * x[0], SPHERE, np.eye(size)[1], 1000)[..., 0]
     mean = vmf_mean(size, sharpness)
     square = 1 - (size - 1) * mean / sharpness if sharpness else 1 / size

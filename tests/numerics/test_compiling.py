@@ -69,7 +69,7 @@ ORDINARY = {
 }
 
 
-@each("make", ORDINARY)
+@each("make", ORDINARY, ["a number", "jitted", "a new jvp", "a new vjp", "geometry"])
 def test_a_new_function_of_new_data_compiles_nothing_and_is_not_kept_alive(make, caplog):
     first = normal(2)
     run(make(first))

@@ -114,7 +114,7 @@ WRAPPED = {
 }
 
 
-@each("pair", WRAPPED, [])
+@each("pair", WRAPPED, ["transposed"])
 def test_points_follow_inside_wrappers(pair):
     model, shape = pair
     params = {"c": jnp.float32(1), "x": model(1.0).random(jax.random.key(0), shape)}
@@ -124,7 +124,7 @@ def test_points_follow_inside_wrappers(pair):
     rgeo.check(params, on(model)(params))
 
 
-@each("model", MODELS, [])
+@each("model", MODELS, ["ball"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
 def test_far_points_keep_their_dtype_and_a_zero_gradient_keeps_their_bits(model, dtype):
     m = model(1.0)

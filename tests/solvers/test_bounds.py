@@ -57,7 +57,6 @@ def test_bounds_of_a_tree_and_their_derivatives():
     np.testing.assert_allclose(change, [1, 0, 4, 0, -2], atol=1e-5)
 
 
-@pytest.mark.exhaustive
 def test_a_lasso_may_be_non_negative():
     target = np.float32([3, -3, 0.5])
     found = rgeo.minimize(

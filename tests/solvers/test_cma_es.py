@@ -85,7 +85,6 @@ def test_a_warm_start_and_any_units_end_at_the_minimum():
     assert solve(ones, 0 * ones, ones, 0).status == Status.STALLED
 
 
-@pytest.mark.exhaustive
 def test_it_runs_while_jax_looks_for_nans():
     with jax.debug_nans(True):
         assert rgeo.minimize(lambda x: jnp.sum((x - 1) ** 2), np.zeros(2), {}, "cma_es").success

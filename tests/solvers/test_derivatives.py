@@ -36,7 +36,6 @@ def test_the_derivative_of_a_fit_is_the_numerical_one_or_nan_if_it_failed(x64):
     assert np.isfinite(value) and np.isnan(slope)
 
 
-@pytest.mark.exhaustive
 def test_a_subspace_its_value_and_aux_have_the_derivatives_of_eigh(x64):
     weights = normal((8, 8), 3, "float64")
 
@@ -59,7 +58,6 @@ def test_a_subspace_its_value_and_aux_have_the_derivatives_of_eigh(x64):
     np.testing.assert_allclose(jax.grad(solved)(matrix()), jax.grad(exact)(matrix()), atol=1e-7)
 
 
-@pytest.mark.exhaustive
 def test_a_badly_scaled_fit_has_two_derivatives_and_keeps_no_steps(x64):
     a, b = normal((9, 3), 0, "float64") * [1e5, 1, 1e-5], normal(9, 1, "float64")
 

@@ -78,7 +78,6 @@ def test_sparse_pca_meets_the_conditions_for_a_minimum(setting, dtype):
         assert least_subgradient(turn(x), -2 * c @ turn(x), weight) < np.finfo(dtype).eps ** 0.6
 
 
-@pytest.mark.exhaustive
 def test_weights_by_leaf_and_entry_beside_other_manifolds(x64):
     target, pull = np.r_[3 + 4j, 0.3j, 0.1], np.array([[3.0, 0.5, -4], [0.2, 2, 0.1]])
 
@@ -96,7 +95,6 @@ def test_weights_by_leaf_and_entry_beside_other_manifolds(x64):
     np.testing.assert_allclose([found.x["s"], found.x["unused"]], [3, 0], rtol=1e-9)
 
 
-@pytest.mark.exhaustive
 def test_a_stationary_start_on_a_sphere_that_is_no_minimum_is_left():
     start = np.float32([1, 1, 1, 1]) / 2
     found = rgeo.minimize(lambda x: jnp.sum(x**4) / 10, start, rgeo.Sphere(), ProximalGradient(1.0))

@@ -27,7 +27,6 @@ def test_a_decay_whose_parameters_differ_a_millionfold_is_fitted(method, dtype):
     assert not fit.success or np.allclose(fit.x, [500, 2e-4], 50 * np.finfo(dtype).eps ** 0.8, 0)
 
 
-@pytest.mark.exhaustive
 def test_derivatives_that_overflow_give_no_success():
     """A quotient's derivative squares the divisor, which float32 cannot hold here.
 
@@ -41,7 +40,7 @@ def test_derivatives_that_overflow_give_no_success():
 
     spread = np.exp(np.random.default_rng(0).normal(size=(200, 7)))
     starts = np.float32([2e12, -5e12, -2e11, -1e10, 8e10, 1e13, 1e12] * spread)
-    found = jax.vmap(lambda b: rgeo.minimize(cost, b, {}, "cg"))(starts)
+    found = jax.lax.map(lambda b: rgeo.minimize(cost, b, {}, "cg"), starts)
     roundings = 1 + 2.0**-23 * np.array(list(itertools.product((1, -1), repeat=7)))
     for end in found.x[found.success]:
         b, ways = np.float64(end), np.eye(7)
@@ -61,7 +60,6 @@ def test_a_parameter_without_a_derivative_stays_where_it_is(method):
     np.testing.assert_allclose(found.x[0], 3, rtol=1e-5)
 
 
-@pytest.mark.exhaustive
 @USUAL
 def test_the_edges_of_a_cone_are_no_minima(method):
     def fun(x, which):
@@ -170,7 +168,6 @@ def test_no_constant_or_winding_valley_makes_a_false_success(method):
         assert not found.success or abs(found.x[0] - 2) < 1e-2
 
 
-@pytest.mark.exhaustive
 @each("method", ["least_squares", *METHODS], ["lbfgs"])
 def test_every_optimum_on_the_bounds_of_a_spectrum_is_a_success(method):
     bounded, start = rgeo.BoundedSpectrum(0.5, 2.0), np.eye(4, 3, dtype="f")

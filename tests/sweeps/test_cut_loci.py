@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from scipy.spatial.transform import Rotation
 
 import rgeo
@@ -63,7 +62,6 @@ def test_the_nearest_rotation_has_its_derivative_at_lost_rank(dtype):
     np.testing.assert_allclose((slope * change).sum((1, 2)), expected, atol=2e-5)
 
 
-@pytest.mark.exhaustive
 @each(
     "m",
     {
