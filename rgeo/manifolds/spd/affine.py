@@ -115,7 +115,7 @@ class Stein(Affine):
         middle, first, second = halves
         far = jnp.sum(2 * middle - first - second, -1)
         # That cancels for close pairs. It equals log det(I + b bᵀ) / 2, which does not.
-        b = matmul(inverse_x, y - x, adjoint(inverse_y)) / 2
+        b = matmul(inverse_x, symmetric(y - x), adjoint(inverse_y)) / 2
         near = dot(b, b, MATRIX) < 1
         excess = matmul(jnp.where(near, b, 0), adjoint(jnp.where(near, b, 0)))
         below = jnp.tril(cholesky(identity_like(excess) + excess), -1)
