@@ -102,7 +102,6 @@ def _read(name: str, model: Callable[..., Any], text: str) -> Regression:
 def run(problem: Regression, method: str, dtype: str) -> list[Any]:
     """The results from both starts."""
 
-    @jax.jit
     def solve(start: Any, data: Any) -> Any:
         if method == "least_squares":
             return rgeo.least_squares(problem.residuals, start, {}, args=(data,))
@@ -136,7 +135,6 @@ def tally(problems: list[Regression], method: str, dtype: str) -> list[str]:
     for problem in problems:
         results = _scipy(problem) if method == "SciPy" else run(problem, method, dtype)
         verdicts += [judge(problem, r.x, bool(r.success), dtype) for r in results]
-        jax.clear_caches()
     return list(map(str, np.sum(verdicts, 0)))
 
 
