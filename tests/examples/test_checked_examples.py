@@ -1,4 +1,3 @@
-
 import bayesian_pca
 import canonical_correlation
 import constrained_transformer
