@@ -100,7 +100,10 @@ class Neighbourhood:
         """How far the slope along a direction may be rounded."""
         slopes = jax.vmap(functools.partial(self.inner, unit))(self._nearby.gradients)
         # The direction was made from the gradient, so their roundings add up over the entries.
-        return MARGIN * self.domain.size**0.5 * jnp.max(jnp.abs(slopes))
+        seen = self.domain.size**0.5 * jnp.max(jnp.abs(slopes))
+        # What the manifold holds back is subtracted, and a few samples can miss that rounding.
+        whole = self.objective.restrict(self.at, times(self.units, self.at.egrad))
+        return MARGIN * (seen + self.epsilon * overlap(unit, whole))
 
     def has_hidden_slope(self) -> Array:
         """Whether the value falls along entries whose derivatives have underflowed."""

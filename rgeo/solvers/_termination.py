@@ -210,8 +210,8 @@ def is_corner(here: Neighbourhood, found: _Solve) -> Array:
 
 
 def lacks_curvature(here: Neighbourhood, found: _Solve) -> Array:
-    """Whether the Hessian is out of range. The loose tolerance rests on it, and is then void."""
-    return jnp.isinf(found.curvature) & ~within(here.slopes, add(here.blur, 1, here.tight))
+    """Whether the Hessian is out of range. The tolerances rest on it, and are then void."""
+    return jnp.isinf(found.curvature) & ~within(here.slopes, here.blur)
 
 
 def is_blind(here: Neighbourhood, found: _Solve) -> Array:
