@@ -59,11 +59,11 @@ def returning(tx: Transformation, manifolds: Manifolds) -> Transformation:
     ) -> tuple[PyTree, optax.OptState]:
         walk = Walk(grads, params, manifolds, extra)
         curved = {p: walk.leaves[p].x for p in walk.given if curved_name(walk.leaves[p].manifold)}
-        ways = walk.map(lambda m, x, _, stored: m._way_back(x, stored.dtype), curved, curved)
-        drifting = {
-            p: way for p, way in ways.items() if not walk.leaves[p].manifold._tolerates_drift
-        }
-        moved = walk.map(lambda m, x, way: x + way, drifting)
+        steady = {p: x for p, x in curved.items() if walk.leaves[p].manifold._tolerates_drift}
+        drifting = {p: x for p, x in curved.items() if p not in steady}
+        moved = walk.map(lambda m, x, _, stored: m._restored(x, stored.dtype), drifting, drifting)
+        ways = walk.map(lambda m, x, _, stored: m._way_back(x, stored.dtype), steady, steady)
+        ways |= walk.map(lambda m, x, y: y - x, moved)
         updates, state = tx.update(grads, state, replace(params, moved), **extra)
         steps = {path: u for path, u in by_path(updates).items() if path in walk.given}
         steps |= walk.map(lambda m, x, way, u: fused_add(u, way), ways, steps)

@@ -754,6 +754,10 @@ class Manifold(Value):
         way = lax.cond(everywhere(is_on), lambda: jnp.zeros_like(x), lambda: self.project(x) - x)
         return jnp.where(is_on, 0, jnp.where(residual < 1, way, jnp.nan))
 
+    def _restored(self, x: Array, dtype: DTypeLike) -> Array:
+        """The end of `_way_back`."""
+        return x + self._way_back(x, dtype)
+
     @property
     def _tolerates_drift(self) -> bool:
         """Whether gradients and frames at such an `x` are those at the end of `_way_back`."""

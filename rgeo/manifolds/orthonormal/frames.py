@@ -126,19 +126,22 @@ class Orthonormal(Manifold):
         return self.project_tangent(x, mixture)
 
     def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
+        return self._restored(x, dtype) - x
+
+    def _restored(self, x: Array, dtype: DTypeLike) -> Array:
         """An added step adds uᵀu to the Gram matrix, so its trace shows that, without a product."""
         if self._is_overridden("project", "residual"):
-            return super()._way_back(x, dtype)
+            return x + super()._way_back(x, dtype)
         is_on = abs(matrix_squares(x) / min(x.shape[-2:]) - 1) <= drift_tolerance(dtype) / 2
 
-        def way() -> Array:
+        def restore() -> Array:
             held = lax.stop_gradient(x)
             error = polar.defect(held)
             nearest = polar.as_polar_of(x, polar.polish(*polar.converge(held, error)))
             is_near = largest(error, MATRIX) < 1
-            return jnp.where(is_on, 0, jnp.where(is_near, nearest - x, jnp.nan))
+            return jnp.where(is_on, x, jnp.where(is_near, nearest, jnp.nan))
 
-        return lax.cond(everywhere(is_on), lambda: jnp.zeros_like(x), way)
+        return lax.cond(everywhere(is_on), lambda: x, restore)
 
     def _position(self, x: Array) -> Array:
         return super()._position(x) if self._is_overridden("decay_update", "to_frame") else x

@@ -70,11 +70,11 @@ class SpecialOrthogonal(Orthonormal):
     def squared_dist(self, x: Array, y: Array) -> Array:
         return squared_length_of_log(self, x, y)
 
-    def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
-        way = super()._way_back(x, dtype)
+    def _restored(self, x: Array, dtype: DTypeLike) -> Array:
+        y = super()._restored(x, dtype)
         if x.shape[-1] > 3:  # The determinant would take a factorisation. No step changes its sign.
-            return way
-        return jnp.where(lapack.det(lax.stop_gradient(x))[..., None, None] > 0, way, jnp.nan)
+            return y
+        return jnp.where(lapack.det(lax.stop_gradient(x))[..., None, None] > 0, y, jnp.nan)
 
     def _reverse(self, x: Array, y: Array, u: Array) -> Array:
         return -matmul(y, adjoint(x), u)
