@@ -44,12 +44,14 @@ class Jacobian:
         least_effect: A parameter is scaled as if a change of its own size moved the residuals by
             this share or more. Else one that hardly matters at a bad start would be sent far off.
         most_products: The most Hessian products for a first test of the solution, if not the usual.
+        most_bends: How often a step may be corrected with the same factorisation.
     """
 
     norms: Arrays
     first_damping: ClassVar[float] = 0.01
     least_effect: ClassVar[float] = 0.1
     most_products: ClassVar[int | None] = None
+    most_bends: ClassVar[int] = 1
 
     def __init__(self, objective: Residuals, at: Point, linear: Linearized) -> None:
         self._objective, self._at, self._linear = objective, at, linear

@@ -81,7 +81,7 @@ class LevenbergMarquardt(Method):
     ) -> Move:
         domain, epsilon = objective.domain, objective.domain.epsilon
         plan = self._planned(objective, start, memory)
-        tried = _tried(objective, start, plan, line, follows)
+        tried = _tried(objective, start, plan, line, follows, self.jacobian.most_bends)
 
         # Where damping holds back a gain too small to see, a larger one may show with less of it.
         is_timid = tried.is_blurred & plan.is_restrained & (plan.damping > plan.floor)
@@ -131,10 +131,10 @@ class LevenbergMarquardt(Method):
         u = _within_bounds(objective, start, jacobian, damped.u)
         change, fall = jacobian.apply(u), -domain.inner(x, start.grad, u)
 
-        def bent(end: Point) -> Arrays:
+        def bent(step: Arrays, end: Point) -> Arrays:
             bend = damped.again(linear.at(end) - linear.residuals - change)  # type: ignore[misc]
             square, whole = (domain.inner(x, *[over(v, units)] * 2) for v in (bend, u))
-            return select(square < whole / 4, add(u, 1, bend), u)
+            return select(square < whole / 4, add(step, 1, bend), step)
 
         return _Plan(
             *(u, fall, fall - jnp.sum(change**2) / 2, damped.again and bent, damping, floor),
@@ -148,7 +148,7 @@ class _Plan(NamedTuple):
     Attributes:
         fall: How far the value would fall along it at the present slope.
         foretold: How far the linear model says that it will.
-        bent: From the point at which it ends, gives a step that takes out what this one missed.
+        bent: From a step and its end, gives one that takes out what the linear model missed.
         floor: The least damping that is allowed.
         own: The size of each entry of the point.
         pull: The norm of the residuals, with outliers weighted down.
@@ -158,7 +158,7 @@ class _Plan(NamedTuple):
     u: Arrays
     fall: Array
     foretold: Array
-    bent: Callable[[Point], Arrays] | None
+    bent: Callable[[Arrays, Point], Arrays] | None
     damping: Array
     floor: Array
     is_restrained: Array
@@ -184,8 +184,10 @@ class _Trial(NamedTuple):
     goes_on: Array
 
 
-def _tried(objective: Objective, start: Point, plan: _Plan, line: Line, follows: Array) -> _Trial:
-    """Tries the plan and, if it falls short, its bent form. A test's line is shortened instead.
+def _tried(
+    objective: Objective, start: Point, plan: _Plan, line: Line, follows: Array, most_bends: int
+) -> _Trial:
+    """Tries the plan and, if it falls short, its bent forms. A test's line is shortened instead.
 
     One loop serves all, so that the residuals and the retraction are compiled once.
     """
@@ -206,11 +208,13 @@ def _tried(objective: Objective, start: Point, plan: _Plan, line: Line, follows:
         quality = jnp.where((foretold > 0) & ~jnp.isnan(gain), gain / (share * foretold), 0)
         quality = jnp.where(follows & line.is_trusted & is_blurred, 1, quality)
 
-        bends = ~follows & (last.evals == 0) & (quality < 0.9) & end.finite & bool(plan.bent)
+        has_helped = (last.evals == 0) | (1 - quality < (1 - last.quality) / 2)
+        bends = ~follows & (last.evals < most_bends) & has_helped & (quality < 0.9) & end.finite
+        bends &= bool(plan.bent)
         shortens = follows & ~(quality > 1e-4) & (last.evals < _MOST_TRIALS)
         step = scale(1 / 4, step)
         if bent := plan.bent:
-            step = when(bends, lambda _: bent(end), step)
+            step = when(bends, lambda _: bent(last.step, end), step)
         return _Trial(end, quality, is_blurred, share, step, last.evals + 1, bends | shortens)
 
     yes, one = jnp.array(True), jnp.ones_like(fall)

@@ -27,6 +27,8 @@ class Sparse(Jacobian):
     least_effect: ClassVar[float] = 0
     # Unaided, conjugate gradients get nowhere along such a chain, and cost more than the solve.
     most_products: ClassVar[int | None] = 5
+    # A bend costs far less than a factorisation, and a large graph turns as a whole on its anchor.
+    most_bends: ClassVar[int] = 8
 
     def __init__(self, objective: Residuals, at: Point, linear: Linearized) -> None:
         graph, domain = objective.graph, objective.domain
@@ -56,7 +58,9 @@ class Sparse(Jacobian):
         def again(residuals: Array) -> Arrays:
             egrad = jax.linear_transpose(self._linear.change, self._at.x)(residuals)[0]
             b = -scales * self.coordinates([jnp.conj(part) for part in egrad])
-            return self.vector(scales * self.solve_scaled(scales, damping, b[:, None])[:, 0])
+            return self.vector(
+                scales * self.solve_scaled(scales, damping, b[:, None], keeps=True)[:, 0]
+            )
 
         return Damped(self.vector(scales * y), again, damping * (y @ y) > (b @ y) / 10, 0)
 

@@ -73,7 +73,9 @@ def equilibrate(
         def probe(i: Array, rows: Arrays) -> Arrays:
             z = tangent(domain, x, scatter(x, products + i))
             image = objective.scaled_hessian(at, change, units, z)
-            parts = zip(rows, domain.sizes(x, image), domain.sizes(x, z), strict=True)
+            # Where points have few dimensions, some are left with next to nothing of a probe.
+            given = [jnp.maximum(b, jnp.mean(b) / 4) for b in domain.sizes(x, z)]
+            parts = zip(rows, domain.sizes(x, image), given, strict=True)
             return [jnp.maximum(row, a * safe_reciprocal(b)) for row, a, b in parts]
 
         rows = repeat(PROBES, probe, [jnp.zeros_like(unit) for unit in units])
