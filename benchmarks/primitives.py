@@ -28,7 +28,7 @@ def report(rounds: int) -> str:
     pairs = {
         ("row sums", "an Adam step on the ball"): against("_sums", "_spread")(step),
         ("row sums", "`log` on the hyperboloid"): against("_sums", "_spread")(log),
-        ("fence", "an Adam step on the ball"): against("_fence")(step),
+        ("fence", "an Adam step on the sphere"): against("_fence")(_step(rgeo.Sphere())),
         ("fence", "`dist` on the ball"): against("_fence")(dist),
         ("flagged pairs", "`pairwise_dist` on the ball"): _all_pairs(ball),
     }

@@ -2,7 +2,7 @@
 
 That takes a loop whose length depends on the data, and JAX cannot reverse one. But the derivative
 of such a loop, and its transpose, are loops over the same pairs. So it is a primitive, whose rules
-bind it again with another function.
+bind it again with another function. `python -m benchmarks --case primitives` times what it saves.
 """
 
 import enum

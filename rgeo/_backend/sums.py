@@ -7,6 +7,7 @@ more than the arithmetic. Every function here equals the plain formula and keeps
 
 The backward pass has sums too: one for each number that multiplies a row. So summing rows and
 spreading numbers over rows are two primitives, each the other's transpose.
+`python -m benchmarks --case primitives` times them, and `fence`, beside public JAX.
 """
 
 import collections

@@ -5,7 +5,7 @@ The second, along a and b, is the sum over k of f[i, k, j] (a_ik b_kj + b_ik a_k
 differentiates an eigenvector, so both hold at repeated eigenvalues.
 
 It is a primitive because JAX drops a `custom_jvp` that is applied to a tangent, and the second
-derivative would go with it.
+derivative would go with it. `python -m benchmarks --case primitives` shows that.
 """
 
 import functools
