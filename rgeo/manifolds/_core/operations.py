@@ -124,6 +124,7 @@ OPERATIONS = _table(
         "_additive_step", (POINT, VECTOR, STATIC), VECTOR, rounds=False, follows=STEP_METHODS
     ),
     Operation("_way_back", (POINT, STATIC), VECTOR, follows=("project", "residual")),
+    Operation("_restored", (POINT, STATIC), POINT, follows=("project", "residual")),
     Operation(
         "_position", (POINT,), COORDINATES, power=1, follows=("decay_update", "to_frame", "carry")
     ),

@@ -167,6 +167,9 @@ class Wrapper(Manifold):
     def _way_back(self, x: Array, dtype: DTypeLike) -> Array:
         return self._pass_on("_way_back", x, dtype)
 
+    def _restored(self, x: Array, dtype: DTypeLike) -> Array:
+        return self._pass_on("_restored", x, dtype)
+
     def _position(self, x: Array) -> Array:
         return self._pass_on("_position", x)
 
