@@ -116,3 +116,15 @@ def test_slips_name_the_terms(rows, data, fixed, message):
         rgeo.least_squares(
             [*links(np.ones(14)), terms], start, {"turn": rgeo.Sphere()}, fixed=fixed
         )
+
+
+def test_a_stiff_frame_turns_on_its_anchor_in_few_steps(x64):
+    truth = np.c_[np.arange(30.0), np.arange(30) % 2]
+    i, j = np.r_[:29, :28], np.r_[1:30, 2:30]
+    lengths = np.linalg.norm(truth[i] - truth[j], axis=1)
+    bars = Terms(lambda a, b, d: jnp.linalg.norm(a - b) - d, [("p", i), ("p", j)], (lengths,))
+    tether = Terms(lambda a: 1e-5 * (a - truth[-1]), [("p", np.array([29]))])
+    start = {"p": truth @ np.array([[0, 1], [-1, 0]])}
+    fit = rgeo.least_squares([bars, tether], start, fixed={"p": [0]})
+    assert fit.success and fit.steps <= 60  # With one bend a step it takes 85.
+    np.testing.assert_allclose(fit.x["p"], truth, atol=1e-6)
