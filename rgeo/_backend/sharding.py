@@ -6,6 +6,7 @@ partitioner, and only its result is given a sharding.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
@@ -38,6 +39,11 @@ def partitioned(f: Callable[..., Result], *args: Any, layout: Layout | list[Layo
 
     with jax.sharding.use_abstract_mesh(mesh):
         return run(*args)
+
+
+def on_mesh_of(x: Array) -> AbstractContextManager[Any]:
+    """Under `vmap`, JAX 0.12 loses the mesh where `x` meets constants, unless that mesh is set."""
+    return jax.sharding.use_abstract_mesh(mesh_of(x))
 
 
 def layout_of(*arrays: Array) -> Layout:

@@ -14,17 +14,47 @@ from rgeo._leaves.assignment import assign, describe
 from rgeo._leaves.paths import PyTree, by_path, is_absent, mirror, replace
 from rgeo._leaves.patterns import Manifolds
 from rgeo._numerics.guards import safe_reciprocal
+from rgeo.manifolds._core.manifold import Manifold
 
 # A point or a tangent vector: one array, in float32 or wider, for each leaf that can move.
 Arrays = list[Array]
 
 
-class Space:
+class Factors:
+    """A product of manifolds, whose points and tangent vectors have one array for each.
+
+    Attributes:
+        dtype: The real dtype of lengths and values: the widest among the arrays.
+    """
+
+    def __init__(self, manifolds: list[Manifold], point: Arrays) -> None:
+        self.manifolds, self.dtype = manifolds, jnp.finfo(common_dtype(*point)).dtype
+
+    def each(self, method: str, *arguments: Arrays) -> list[Any]:
+        """Calls a method of each manifold."""
+        parts = zip(self.manifolds, *arguments, strict=True)
+        return [getattr(manifold, method)(*own) for manifold, *own in parts]
+
+    def inner(self, x: Arrays, u: Arrays, v: Arrays) -> Array:
+        return total(self.each("inner", x, u, v)).astype(self.dtype)
+
+    def largest(self, u: Arrays) -> Array:
+        """The largest magnitude among all the entries."""
+        each = (jnp.max(jnp.abs(part), initial=0).astype(self.dtype) for part in u)
+        return functools.reduce(jnp.maximum, each)
+
+    def norm(self, x: Arrays, u: Arrays) -> Array:
+        """The length of `u`, even where its square is out of range."""
+        size = self.largest(lax.stop_gradient(self.each("to_frame", x, u)))
+        unit = scale(safe_reciprocal(size), u)
+        return size * jnp.sqrt(self.inner(x, unit, unit))
+
+
+class Space(Factors):
     """The product of a tree's manifolds. Leaves without floating-point numbers stay fixed.
 
     Attributes:
         start: The tree's own point.
-        dtype: The real dtype of lengths and values: the widest among the leaves.
     """
 
     def __init__(self, tree: PyTree, manifolds: Manifolds) -> None:
@@ -35,7 +65,7 @@ class Space:
                 "cast arrays to a dtype such as float32."
             )
         self.start = [widen(x) for _, x in self.leaves.values()]
-        self.dtype = jnp.finfo(common_dtype(*self.start)).dtype
+        super().__init__([leaf.manifold for leaf in self.leaves.values()], self.start)
 
     def arrays(self, tree: PyTree) -> Arrays:
         """The entries of a tree that mirrors this one, with zeros where it has none."""
@@ -63,25 +93,6 @@ class Space:
                 "Sum it, or use jax.vmap for several problems."
             )
         return jnp.asarray(value, self.dtype)
-
-    def each(self, method: str, *arguments: Arrays) -> list[Any]:
-        """Calls a method of each leaf's manifold."""
-        parts = zip(self.leaves.values(), *arguments, strict=True)
-        return [getattr(leaf.manifold, method)(*own) for leaf, *own in parts]
-
-    def inner(self, x: Arrays, u: Arrays, v: Arrays) -> Array:
-        return total(self.each("inner", x, u, v)).astype(self.dtype)
-
-    def largest(self, u: Arrays) -> Array:
-        """The largest magnitude among all the entries."""
-        each = (jnp.max(jnp.abs(part), initial=0).astype(self.dtype) for part in u)
-        return functools.reduce(jnp.maximum, each)
-
-    def norm(self, x: Arrays, u: Arrays) -> Array:
-        """The length of `u`, even where its square is out of range."""
-        size = self.largest(lax.stop_gradient(self.each("to_frame", x, u)))
-        unit = scale(safe_reciprocal(size), u)
-        return size * jnp.sqrt(self.inner(x, unit, unit))
 
 
 def scale(factor: ArrayLike, u: Arrays) -> Arrays:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import optax
 
 from rgeo._backend.dtypes import mixing_dtypes
+from rgeo._backend.sharding import on_mesh_of
 from rgeo._backend.sums import fused_add
 from rgeo._backend.tracers import is_traced
 from rgeo._leaves.assignment import Leaf, assign, curved_name
@@ -110,7 +111,8 @@ def _spoil_if_off(state: optax.OptState, leaves: dict[Path, Leaf]) -> optax.OptS
     for path, buffer in by_path(state).items() if traced else ():
         owner = next((path[i:] for i in range(len(path) + 1) if path[i:] in traced), None)
         if owner is not None and not is_absent(buffer) and _is_inexact_array(buffer):
-            spoilt[path] = jnp.where(is_near[owner], buffer, jnp.nan)
+            with on_mesh_of(is_near[owner]):
+                spoilt[path] = jnp.where(is_near[owner], buffer, jnp.nan)
     return replace(state, spoilt) if spoilt else state
 
 

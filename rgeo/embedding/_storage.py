@@ -103,7 +103,7 @@ def _table(names: list[Name], points: np.ndarray, is_hierarchy: bool) -> str:
     text = io.StringIO()
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
     # Quotes keep a name in one cell where a spreadsheet splits at commas or semicolons as well.
-    quoter = csv.writer(text, delimiter="\t", lineterminator="\t", quoting=csv.QUOTE_ALL)
+    quoter = csv.writer(text, lineterminator="\t", quoting=csv.QUOTE_ALL)
     writer.writerow([title, *(f"{letter}{i}" for i in range(points.shape[1]))])
     for cell, point in zip(cells, points.tolist(), strict=True):
         row = [cell, *(f"{number:.{digits}g}" for number in point)]

@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from rgeo._backend.dtypes import common_dtype, epsilon
+from rgeo._backend.dtypes import epsilon
 from rgeo._leaves.assignment import curved_name
-from rgeo._leaves.space import Arrays, scale, total
+from rgeo._leaves.space import Arrays, Factors, scale
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo.manifolds._core.manifold import Manifold
 
@@ -18,14 +17,13 @@ Operator = Callable[[Arrays], Arrays]
 Limits = list[tuple[Array, Array] | None]
 
 
-class Domain:
-    """A point, or a tangent vector, is one array for each manifold.
+class Domain(Factors):
+    """Manifolds, with a start and the limits on its entries.
 
     Attributes:
         start: The first point, in float32 or wider.
         fixed: For each array, flags that broadcast to it for the entries that stay, or `None`.
         is_flat: For each manifold, whether its steps are simply added.
-        dtype: The real dtype of lengths and values: the widest among the arrays.
         epsilon: The rounding of the narrowest array.
         size: How many real numbers a point holds.
     """
@@ -37,32 +35,13 @@ class Domain:
         bounds: Limits | None = None,
         fixed: list[Array | None] | None = None,
     ) -> None:
-        self.manifolds, self.bounds = manifolds, bounds or [None] * len(start)
+        super().__init__(manifolds, start)
+        self.bounds = bounds or [None] * len(start)
         self.fixed = fixed or [None] * len(start)
         self.start = clipped(start, self.bounds)
         self.is_flat = [not curved_name(manifold) for manifold in manifolds]
-        self.dtype = jnp.finfo(common_dtype(*start)).dtype
         self.epsilon = max(map(epsilon, start))
         self.size = size_of(start)
-
-    def each(self, method: str, *arguments: Arrays) -> list[Any]:
-        """Calls a method of each manifold."""
-        parts = zip(self.manifolds, *arguments, strict=True)
-        return [getattr(manifold, method)(*own) for manifold, *own in parts]
-
-    def inner(self, x: Arrays, u: Arrays, v: Arrays) -> Array:
-        return total(self.each("inner", x, u, v)).astype(self.dtype)
-
-    def largest(self, u: Arrays) -> Array:
-        """The largest magnitude among all the entries."""
-        each = (jnp.max(jnp.abs(part), initial=0).astype(self.dtype) for part in u)
-        return functools.reduce(jnp.maximum, each)
-
-    def norm(self, x: Arrays, u: Arrays) -> Array:
-        """The length of `u`, even where its square is out of range."""
-        size = self.largest(lax.stop_gradient(self.each("to_frame", x, u)))
-        unit = scale(safe_reciprocal(size), u)
-        return size * jnp.sqrt(self.inner(x, unit, unit))
 
     def normalized(self, x: Arrays, u: Arrays) -> tuple[Arrays, Array]:
         """`u` at unit length, and its length. 0 stays 0."""

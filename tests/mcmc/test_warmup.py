@@ -77,7 +77,7 @@ def test_warm_up_arrives_from_far_and_steep_starts():
             z = (x - centres) / widths
             return jnp.sum(wall * z - jnp.exp(wall * z) - ((1 - wall) * z) ** 2 / 2)
 
-        run = sample(key, nuts(logdensity, {}), start, 1000, 300, tune=True)
+        run = sample(key, nuts(logdensity, {}), start, 4000, 300, tune=True)
         return (run.positions - centres[None]) / widths[None]
 
     for name, case in FAR_STARTS.items():
