@@ -210,8 +210,12 @@ def is_corner(here: Neighbourhood, found: _Solve) -> Array:
 
 
 def lacks_curvature(here: Neighbourhood, found: _Solve) -> Array:
-    """Whether the Hessian is out of range. The tolerances rest on it, and are then void."""
-    return jnp.isinf(found.curvature) & ~within(here.slopes, here.blur)
+    """Whether the Hessian is out of range. The loose tolerance rests on it, and is then void.
+
+    So is the tight one, for an entry whose unit no curvature has set.
+    """
+    allowed = add(here.blur, 1, times(here.bends, here.tight))
+    return jnp.isinf(found.curvature) & ~within(here.slopes, allowed)
 
 
 def is_blind(here: Neighbourhood, found: _Solve) -> Array:
