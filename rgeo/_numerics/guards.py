@@ -29,7 +29,8 @@ safe_sqrt.defjvps(lambda dz, _, z: dz * (safe_rsqrt(z) / 2))
 
 def safe_reciprocal(z: Array) -> Array:
     """`1 / z`, with value and derivative 0 where `z` is 0, or subnormal as a GPU may keep it."""
-    empty = jnp.abs(z) < jnp.finfo(jnp.result_type(z, float)).tiny
+    # A TPU rounds this constant to 0 in float64, so equality counts.
+    empty = jnp.abs(z) <= jnp.finfo(jnp.result_type(z, float)).tiny
     return jnp.where(empty, 0, 1 / jnp.where(empty, 1, z))
 
 

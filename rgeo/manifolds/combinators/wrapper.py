@@ -168,7 +168,8 @@ class Wrapper(Manifold):
         return self._pass_on("_way_back", x, dtype)
 
     def _restored(self, x: Array, dtype: DTypeLike) -> Array:
-        return self._pass_on("_restored", x, dtype)
+        """Passing it on could change coordinates, and so round a point that is in its place."""
+        return x + self._way_back(x, dtype)
 
     def _position(self, x: Array) -> Array:
         return self._pass_on("_position", x)
