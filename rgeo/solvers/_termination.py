@@ -230,7 +230,10 @@ def is_blind(here: Neighbourhood, found: _Solve) -> Array:
     inverse = here.length_along(inverses, found.flattest)
     shift = jnp.minimum(MARGIN * here.epsilon * size * inverse, here.epsilon**0.25)
     is_flat = found.curvature <= 2 * _least_curvature(here) + shift
-    kept = here.length_along(times(here.own, inverses), found.flattest)
+    # A flat entry that started at 0 had no size to keep.
+    starts = zip(here.domain.start, here.domain.is_flat, strict=True)
+    had_size = [(start != 0) | (not flat) for start, flat in starts]
+    kept = here.length_along(times(had_size, times(here.own, inverses)), found.flattest)
     value, is_at_zero = here.at.value, (size <= 16 * here.epsilon**0.5 * whole) & (kept < 1 / 8)
     is_zero = value <= here.jitter + (here.epsilon * jnp.where(is_at_zero, whole, size)) ** 2
     return is_flat & ~is_zero & (value <= here.epsilon * size**2)
