@@ -53,14 +53,12 @@ class Sparse(Jacobian):
     def solve(self, units: Arrays, damping: Array) -> Damped:
         scales = self.scales(units)
         b = -scales * self.coordinates(self._at.egrad)
-        y = self.solve_scaled(scales, damping, b[:, None], keeps=True)[:, 0]
+        y = self._solve_one(scales, damping, b)
 
         def again(residuals: Array) -> Arrays:
             egrad = jax.linear_transpose(self._linear.change, self._at.x)(residuals)[0]
             b = -scales * self.coordinates([jnp.conj(part) for part in egrad])
-            return self.vector(
-                scales * self.solve_scaled(scales, damping, b[:, None], keeps=True)[:, 0]
-            )
+            return self.vector(scales * self._solve_one(scales, damping, b))
 
         return Damped(self.vector(scales * y), again, damping * (y @ y) > (b @ y) / 10, 0)
 
@@ -74,7 +72,7 @@ class Sparse(Jacobian):
         def apply(u: Arrays) -> Arrays:
             form = functools.partial(domain.inner, at.x, over(u, units))
             b = scales * self.coordinates([jnp.conj(part) for part in jax.grad(form)(u)])
-            y = self.solve_scaled(scales, damping, b[:, None], keeps=True)[:, 0]
+            y = self._solve_one(scales, damping, b)
             return over(self.vector(scales * y), units)
 
         return apply
@@ -110,6 +108,10 @@ class Sparse(Jacobian):
         """Solves (S JᵀJ S + damping) y = b for each column of `b`, where S holds the scales."""
         indices = [kind.indices for kind in self._graph.kinds]
         return solve_on_host(self._layout, System(indices, self._blocks, scales, damping), b, keeps)
+
+    def _solve_one(self, scales: Array, damping: Array, b: Array) -> Array:
+        """For one vector. The factorisation is kept for the next."""
+        return self.solve_scaled(scales, damping, b[:, None], keeps=True)[:, 0]
 
     def _differentiated(self, kind: Kind) -> Array:
         """For each term, the transpose of its Jacobian."""
