@@ -39,6 +39,11 @@ def drift_tolerance(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).eps) + 16 * float(jnp.finfo(working_dtype(dtype)).eps)
 
 
+def landing_tolerance(dtype: DTypeLike) -> float:
+    """The residual that an added step may leave in half precision: two roundings."""
+    return 2 * float(jnp.finfo(dtype).eps)
+
+
 def is_double(x: Array) -> bool:
     """Whether `x` is float64 or complex128."""
     return jnp.finfo(x.dtype).bits == 64

@@ -35,7 +35,7 @@ def solve(space: Space, problem: Problem) -> Result:
     count = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(problem))
     work = sum(f.work for f in problem.functions if isinstance(f, compiling.Traced))
     is_small = count <= _FEW_NUMBERS and work <= _LITTLE_WORK
-    run = _run_small if is_small else _run_sparse if problem.method == _SPARSE else _run_large
+    run = _run_small if is_small else _run_sparse if problem.method == _SPARSE else run_optimised
     is_large_graph = isinstance(problem.functions.fun, Graph) and problem.method != _DENSE
     if is_large_graph and not is_traced(problem) and compiling.is_outside_transformations():
         return finished(space, problem, _step_by_step(run, problem))
@@ -63,7 +63,7 @@ def _run(f: Callable[..., Any], *args: Any) -> Any:
     return f(*args)
 
 
-_run_large = compiling.compiled(_run, (0,))
+run_optimised = compiling.compiled(_run, (0,))
 _run_sparse = compiling.compiled(_run, (0,), compiling.LIGHTLY_OPTIMISED)
 _run_small = compiling.compiled(_run, (0,), compiling.UNOPTIMISED)
 
@@ -102,6 +102,14 @@ def _stage(name: str, problem: Problem, argument: Any) -> tuple[SolverState, Arr
 _begin, _advance, _test = (
     functools.partial(_stage, name) for name in ("init", "_advance", "_test")
 )
+
+
+def first_state(problem: Problem) -> SolverState:
+    return problem.loop().init(problem.is_member())
+
+
+def next_state(problem: Problem, state: SolverState) -> SolverState:
+    return problem.loop().step(state)
 
 
 def result_of(problem: Problem, state: SolverState) -> Result:

@@ -8,13 +8,11 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from rgeo._backend.compiling import Traced, compiled
-from rgeo._backend.precision import full_precision
+from rgeo._backend.compiling import Traced
 from rgeo._leaves.paths import PyTree
 from rgeo._leaves.patterns import Manifolds
-from rgeo.solvers import _functions
+from rgeo.solvers import _driver, _functions
 from rgeo.solvers._constraints.bounds import from_pairs
-from rgeo.solvers._driver import finished, result_of, solve
 from rgeo.solvers._functions import Preconditioner
 from rgeo.solvers._loop import SolverState
 from rgeo.solvers._methods.cma_es import CMAES
@@ -23,7 +21,7 @@ from rgeo.solvers._methods.gradient_descent import GradientDescent, Nesterov
 from rgeo.solvers._methods.lbfgs import LBFGS, suited_to
 from rgeo.solvers._methods.method import Method
 from rgeo.solvers._methods.trust_region import TrustRegion
-from rgeo.solvers._problem import Functions, Problem, checked_space, pose
+from rgeo.solvers._problem import Functions, checked_space, pose
 from rgeo.solvers._result import Result
 
 _METHODS = {
@@ -93,7 +91,10 @@ class Solver:
     @functools.cached_property
     def _run(self) -> Callable[..., Any]:
         """Runs a stage. A function that later solves cannot share is compiled for this one."""
-        run = functools.partial(_run_stage, self._problem)
+
+        def run(stage: Callable[..., Any], *state: SolverState) -> Any:
+            return _driver.run_optimised(stage, self._problem, *state)
+
         if all(f.is_reusable for f in self._problem.functions if isinstance(f, Traced)):
             return run
         return jax.jit(run, static_argnums=0)
@@ -109,7 +110,7 @@ class Solver:
             >>> float(solver.result(solver.init()).value)
             9.0
         """
-        return self._run(_init)
+        return self._run(_driver.first_state)
 
     def step(self, state: SolverState) -> SolverState:
         """The state after one more step. A state that has stopped stays as it is.
@@ -125,7 +126,7 @@ class Solver:
             >>> int(solver.result(solver.step(solver.init())).steps)
             1
         """
-        return self._run(_step, state)
+        return self._run(_driver.next_state, state)
 
     def result(self, state: SolverState) -> Result:
         """The current point; after a failure, the best one.
@@ -142,21 +143,7 @@ class Solver:
             >>> solver.result(solver.init()).message
             'still running'
         """
-        return finished(self._space, self._problem, self._run(result_of, state))
-
-
-@functools.partial(compiled, static_argnums=(1,))
-@full_precision
-def _run_stage(problem: Problem, stage: Callable[..., Any], *state: SolverState) -> Any:
-    return stage(problem, *state)
-
-
-def _init(problem: Problem) -> SolverState:
-    return problem.loop().init(problem.is_member())
-
-
-def _step(problem: Problem, state: SolverState) -> SolverState:
-    return problem.loop().step(state)
+        return _driver.finished(self._space, self._problem, self._run(_driver.result_of, state))
 
 
 def minimize(
@@ -233,7 +220,7 @@ def minimize(
         (2019).
     """
     solver = Solver(**locals())  # It takes the same arguments.
-    return solve(solver._space, solver._problem)
+    return _driver.solve(solver._space, solver._problem)
 
 
 def _named(method: str | Method) -> Method:

@@ -14,6 +14,7 @@ from rgeo._backend.tracers import is_traced
 from rgeo._leaves.space import Arrays, add, overlap, scale
 from rgeo._numerics.guards import safe_reciprocal
 from rgeo.solvers import _domain
+from rgeo.solvers._domain import Domain, Operator, everywhere, over, times
 
 
 class Point(NamedTuple):
@@ -32,7 +33,7 @@ class Point(NamedTuple):
 
     @property
     def finite(self) -> Array:
-        return _domain.everywhere([jnp.isfinite(part) for part in (self.value, *self.grad)])
+        return everywhere([jnp.isfinite(part) for part in (self.value, *self.grad)])
 
     @property
     def lacks_gradient(self) -> Array:
@@ -60,8 +61,8 @@ class Model(NamedTuple):
     """The gradient, the Hessian and the user's preconditioner at a point, in some units."""
 
     gradient: Arrays
-    hessian: _domain.Operator
-    precondition: _domain.Operator | None
+    hessian: Operator
+    precondition: Operator | None
 
 
 class Objective:
@@ -77,7 +78,7 @@ class Objective:
 
     def __init__(
         self,
-        domain: _domain.Domain,
+        domain: Domain,
         fun: Callable[[Arrays], tuple[Array, Any]],
         grad: Callable[[Arrays], Arrays] | None = None,
         preconditioner: Callable[[Arrays, Arrays], Arrays] | None = None,
@@ -106,9 +107,9 @@ class Objective:
 
     def scaled_gradient(self, at: Point, units: Arrays) -> Arrays:
         """Scaling comes before the metric, in which an unscaled gradient may underflow."""
-        return self.restrict(at, self.domain.each("gradient", at.x, _domain.times(units, at.egrad)))
+        return self.restrict(at, self.domain.each("gradient", at.x, times(units, at.egrad)))
 
-    def gradient_change(self, at: Point) -> _domain.Operator:
+    def gradient_change(self, at: Point) -> Operator:
         """The Euclidean Hessian, as a function. Making it takes one evaluation.
 
         A difference of gradients stands in where JAX has no second derivative, as for a callback.
@@ -127,22 +128,18 @@ class Objective:
             return difference
         return lambda u: product(list(map(typed_like, u, at.x)))
 
-    def scaled_hessian(
-        self, at: Point, change: _domain.Operator, units: Arrays, u: Arrays
-    ) -> Arrays:
+    def scaled_hessian(self, at: Point, change: Operator, units: Arrays, u: Arrays) -> Arrays:
         """The Riemannian Hessian on `u`, in these units. `change` is the Euclidean one."""
-        u = _domain.times(units, u)
-        return self.domain.each(
-            "hessian", at.x, _domain.times(units, at.egrad), _domain.times(units, change(u)), u
-        )
+        u = times(units, u)
+        return self.domain.each("hessian", at.x, times(units, at.egrad), times(units, change(u)), u)
 
-    def model(self, at: Point, change: _domain.Operator, units: Arrays) -> Model:
+    def model(self, at: Point, change: Operator, units: Arrays) -> Model:
         """Among the entries that are free to move."""
         given = self.preconditioner(at)
         return Model(
             self.restrict(at, self.scaled_gradient(at, units)),
             lambda u: self.restrict(at, self.scaled_hessian(at, change, units, u)),
-            given and (lambda u: _domain.over(given(_domain.over(u, units)), units)),
+            given and (lambda u: over(given(over(u, units)), units)),
         )
 
     # Bounds
@@ -189,30 +186,30 @@ class Objective:
         known = self.scale and self.scale.units
         return known or [jnp.ones_like(part.real) for part in self.domain.start]
 
-    def preconditioner(self, at: Point) -> _domain.Operator | None:
+    def preconditioner(self, at: Point) -> Operator | None:
         """The user's guess at the inverse Hessian at this point, if there is one."""
         given = self.given
         return given and (lambda u: self.tangent(at, given(at.x, u)))
 
-    def inverse_hessian(self, at: Point) -> _domain.Operator | None:
+    def inverse_hessian(self, at: Point) -> Operator | None:
         """The user's guess, or else the diagonal that the units give, if they are known."""
         if self.given or not (self.scale and self.scale.units):
             return self.preconditioner(at)
-        return lambda u: _domain.times(self.units, _domain.times(self.units, u))
+        return lambda u: times(self.units, times(self.units, u))
 
     def normalized(self, at: Point, u: Arrays) -> tuple[Arrays, Array]:
         """A step at length 1 in the units, and its length."""
-        size = self.domain.norm(at.x, _domain.over(u, self.units))
+        size = self.domain.norm(at.x, over(u, self.units))
         return scale(safe_reciprocal(size), u), size
 
     def extent(self, at: Point, unit: Arrays) -> Array:
         """How far along `unit`, which has length 1, the entries change by their own size."""
         if self.scale:
-            sizes = _domain.over(self.scale.sizes, self.units)
+            sizes = over(self.scale.sizes, self.units)
         else:
             pairs = zip(self.domain.is_flat, at.x, strict=True)
             sizes = [jnp.maximum(jnp.abs(x) if flat else 0 * x.real, 1) for flat, x in pairs]
-        moved = _domain.times(sizes, _domain.over(unit, self.units))
+        moved = times(sizes, over(unit, self.units))
         return jnp.sqrt(self.domain.inner(at.x, moved, moved))
 
     # Rounding

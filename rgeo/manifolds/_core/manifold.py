@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rgeo._backend.dtypes import drift_tolerance, round_to
+from rgeo._backend.dtypes import drift_tolerance, landing_tolerance, round_to
 from rgeo._backend.shortcuts import everywhere
 from rgeo._backend.sums import Axes, dot
 from rgeo._numerics.guards import keep_if_zero, length, rescaling, safe_sqrt
@@ -561,7 +561,7 @@ class Manifold(Value):
             return step
         for shorter in (1 - 4 * rounding, 1 / 2, 0):
             residual = self.residual(round_to(x + step, dtype))
-            inside = residual < (1 if has_boundary(self) else 2 * rounding)
+            inside = residual < (1 if has_boundary(self) else landing_tolerance(dtype))
             rest = round_to(shorter * step, dtype) if shorter else 0 * u
             step = jnp.where(jnp.expand_dims(inside, self._axes(x.shape)), step, rest)
         return step
@@ -582,7 +582,7 @@ class Manifold(Value):
         def way() -> Array:
             y = self.project(x)
             is_shrunken = length(held, axes) < (1 - LARGEST_DRIFT) * length(y, axes)
-            is_shrunken &= residual >= 2 * float(jnp.finfo(dtype).eps)  # Else rounding explains it.
+            is_shrunken &= residual >= landing_tolerance(dtype)
             return jnp.where(is_on, 0, jnp.where((residual < limit) & ~is_shrunken, y - x, jnp.nan))
 
         return lax.cond(everywhere(is_on), lambda: jnp.zeros_like(x), way)
