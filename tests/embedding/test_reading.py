@@ -207,8 +207,11 @@ def test_python_objects_give_the_same_edges():
     network = nx.Graph()
     network.add_weighted_edges_from(triples)
     frame = pd.DataFrame(triples)
-    for source in (network, network.edges(data="weight"), frame, frame.itertuples(), frame.values):
+    for source in (network, network.edges(data="weight"), frame.values):
         assert edges_of(_reading.read(source, lengths=True)) == EDGES
+    for source in (frame, frame.itertuples()):
+        with pytest.warns(UserWarning, match="no column is titled 'length'"):
+            assert edges_of(_reading.read(source, lengths=True)) == EDGES
 
 
 def test_a_node_with_no_link_is_reported():

@@ -11,7 +11,7 @@ from tests.cases import each, normal
 from tests.nn import papers
 
 NODES, SIZE = 6, 4
-EDGES = np.array([[0, 1], [1, 0], [2, 1], [2, 1], [3, 4], [4, 4]])  # Node 5 is isolated.
+EDGES = np.int32([[0, 1], [1, 0], [2, 1], [2, 1], [3, 4], [4, 4]])  # Node 5 is isolated.
 SHARES, MASK = np.array([1, 2, 0.5, 1, 0, 3]), np.tri(NODES, dtype=bool)
 Q, K, V, OUT = (
     tuple(normal(shape, seed, "float64") / 2 for shape in ((SIZE, SIZE), SIZE, SIZE))
