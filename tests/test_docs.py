@@ -19,7 +19,7 @@ SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 MODULES = {name: found for name in rgeo.__all__ if inspect.ismodule(found := getattr(rgeo, name))}
 DOCUMENTED = MODULES | REFERENCE
 # The examples of these need a solve, a sampler run or another long compile.
-COSTLY = re.compile(r"solvers(\.|$)|mcmc\.Run\.|Stiefel\.log|testing")
+COSTLY = re.compile(r"(solvers|mcmc)(\.|$)|Stiefel\.log|testing|(cg|minimize|least_squares)$")
 
 
 @each("public", DOCUMENTED, always=[name for name in DOCUMENTED if not COSTLY.match(name)])

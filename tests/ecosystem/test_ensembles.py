@@ -38,7 +38,7 @@ def test_each_member_equals_its_solo_run():
     [
         pytest.param("sphere", "amsgrad", marks=pytest.mark.exhaustive),
         pytest.param("ball", "adamw", marks=pytest.mark.exhaustive),
-        ("lorentz", "nesterov"),
+        pytest.param("lorentz", "nesterov", marks=pytest.mark.exhaustive),
         ("stiefel", "adam"),
         pytest.param("affine", "centred-rmsprop", marks=pytest.mark.exhaustive),
         pytest.param("simplex", "adagrad", marks=pytest.mark.exhaustive),

@@ -68,7 +68,7 @@ def test_muon_on_rows_lowers():
     assert jax.export.export(step, platforms=PLATFORMS)(x).platforms == PLATFORMS
 
 
-@each("case", MANIFOLDS, ("sphere", "lorentz", "simplex"))
+@each("case", MANIFOLDS, ["lorentz"])
 def test_distances_export_with_symbolic_batches(case):
     m, point = case.manifold, case.shape[1:]
     if not has(m, "dist") or not m.point_axes:

@@ -61,7 +61,7 @@ def run_both(step, tx, x, inputs, mesh):
         ("sphere", 0),
         pytest.param("lorentz", 0, marks=pytest.mark.exhaustive),
         pytest.param("product", 0, marks=pytest.mark.exhaustive),
-        ("exact-ball", 0),
+        pytest.param("exact-ball", 0, marks=pytest.mark.exhaustive),
         ("stiefel", 1),
         pytest.param("affine", 1, marks=pytest.mark.exhaustive),
     ],

@@ -27,7 +27,8 @@ def test_project_has_its_derivative_at_repeated_singular_values(x64):
     check_grads(jax.jit(BOUNDED.project), (x,), 1)
 
 
-@each("method", {method: method for method in METHODS}, ["lbfgs"])
+@pytest.mark.exhaustive  # test_verdicts.py does this for 600 targets in float32.
+@each("method", METHODS)
 def test_a_solver_stops_at_an_optimum_on_both_bounds(method, x64):
     target = with_sizes(5, 1, 0.1)
     result = rgeo.minimize(lambda x: ((x - target) ** 2).sum(), np.eye(4, 3), BOUNDED, method)
@@ -35,7 +36,7 @@ def test_a_solver_stops_at_an_optimum_on_both_bounds(method, x64):
     np.testing.assert_allclose(result.x, with_sizes(2, 1, 0.5), atol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["lbfgs", "least_squares"])
+@each("method", ["lbfgs", "least_squares"], ["least_squares"])
 @usually("float32")
 def test_an_optimum_a_few_roundings_inside_its_bounds_is_a_success(method, dtype):
     target, eps = with_sizes(5, 1, 0.1).astype(dtype), np.finfo(dtype).eps

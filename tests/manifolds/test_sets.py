@@ -45,7 +45,7 @@ def assert_agree(fast, plain, args, rtol, atol=0.0):
         np.testing.assert_allclose(a, b, atol=10 * rtol * np.abs(b).max())
 
 
-@each("m", MODELS, ("ball", "lorentz", "sphere"))
+@each("m", MODELS, ("lorentz", "sphere"))
 def test_pairwise_distances_and_gradients_are_accurate_for_many_close_pairs(m, x64):
     x, _ = clustered(m)
     # On a sphere, rounding in the radius blurs the way between very close points.

@@ -89,9 +89,7 @@ def test_a_tree_with_one_density_in_every_hyperbolic_model_and_a_product():
     assert np.all(found["n"] == 7)
 
 
-@each(
-    "case", having("exp") | FRAMES, (*FAMILIES, "canonical", "grassmann", "rotations", "positive")
-)
+@each("case", having("exp") | FRAMES, FAMILIES)
 def test_the_integrator_is_reversible_and_its_energy_error_is_of_second_order(case, x64):
     x = case.point(dtype="float64")
     space, pull = Space(x, case.manifold), normal(x.shape, 1, x.dtype)
@@ -113,7 +111,11 @@ def test_the_integrator_is_reversible_and_its_energy_error_is_of_second_order(ca
     np.testing.assert_allclose(coarse / run(x, u, 16)[2], 4, rtol=0.02)
 
 
-@each("case", {name: MANIFOLDS[name] for name in ("stiefel", "canonical", "grassmann")} | FRAMES)
+@each(
+    "case",
+    {name: MANIFOLDS[name] for name in ("stiefel", "canonical", "grassmann")} | FRAMES,
+    ("stiefel-complex", "canonical", "grassmann"),
+)
 def test_the_frames_own_flow_is_the_derivative_of_exp_at_any_length(case, x64):
     m, x = case.manifold, case.point(dtype="float64")
     flow = jax.jit(m.geodesic_flow)

@@ -6,6 +6,7 @@ import scipy.integrate
 
 import rgeo
 from rgeo.mcmc import sample, sghmc, sgld
+from tests.cases import each
 from tests.targets import VMF_MEAN, assert_mean, long_run, mean_and_error, optimized, vmf
 
 KEY, SPHERE, POLE = jax.random.key(0), rgeo.Sphere(), np.array([1.0, 0, 0])
@@ -55,7 +56,7 @@ def test_a_schedule_sees_the_count_and_without_heat_sgld_is_gradient_ascent():
     np.testing.assert_allclose(run.log_probs, -(run.positions**2) / 2, rtol=1e-6)
 
 
-@pytest.mark.parametrize("sampler", [sgld, sghmc])
+@each("sampler", {"sgld": sgld, "sghmc": sghmc}, ["sghmc"])
 def test_nan_proposals_are_counted_and_a_long_chain_stays_on_its_manifold(sampler):
     kernel = sampler(lambda x: jnp.where(x[0, 0] > 0, x[1, 1], jnp.nan), rgeo.Stiefel(), 0.05)
     run = long_run(KEY, kernel, np.eye(4, 2), 200, thin=250)

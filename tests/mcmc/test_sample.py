@@ -27,7 +27,7 @@ def test_burn_in_and_thinning_pick_from_the_same_chain_and_count_after_burn_in()
     assert not same_bits(full, sample(jax.random.key(1), KERNEL, POLE, 50))
 
 
-@pytest.mark.parametrize("sampler", [hmc, sghmc])
+@each("sampler", {"hmc": hmc, "sghmc": sghmc}, ["sghmc"])  # test_warmup.py resumes HMC.
 def test_saved_chains_resume_exactly(sampler):
     kernel, tune = sampler(vmf, SPHERE, 0.2), sampler is hmc
     whole, first = (sample(KEY, kernel, POLE, n, 10, num_chains=2, tune=tune) for n in (20, 10))

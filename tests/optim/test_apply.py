@@ -15,7 +15,7 @@ def test_only_the_tangent_part_of_an_update_counts():
     np.testing.assert_allclose(y, [0.8, 0.6], rtol=1e-6)
 
 
-@each("case", REAL, ("sphere", "stiefel", "product"))
+@each("case", REAL, ("sphere", "product"))
 def test_additive_updates_arrive_where_the_retraction_does(case):
     x, grad, tx = case.point(), normal(case.shape), rgeo.sgd(0.3, case.manifold)
     additive = rgeo.as_additive(tx, case.manifold)

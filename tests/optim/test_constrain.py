@@ -37,7 +37,7 @@ IN_DTYPES = {
 }
 
 
-@each("setting", IN_DTYPES, ("stiefel-float32", "lorentz-bfloat16", "product-float32"))
+@each("setting", IN_DTYPES, ("stiefel-float32", "lorentz-bfloat16"))
 def test_it_lands_for_any_finite_gradient_and_rate(setting):
     case, kind = setting
     m, x = case.manifold, case.point(dtype=kind)
@@ -102,7 +102,7 @@ FAR_OFF = {
 }
 
 
-@each("start", FAR_OFF, ("long", "gaussian", "reflection"))
+@each("start", FAR_OFF, ("long", "reflection"))
 def test_weights_that_are_far_off_are_loud_whenever_they_were_loaded(start):
     m, params = {"w": start[0]}, {"w": jnp.asarray(start[1], "float32")}
     tx, zeros = rgeo.constrain(optax.sgd(0.1), m), jax.tree.map(jnp.zeros_like, params)

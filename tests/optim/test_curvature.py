@@ -125,7 +125,7 @@ def test_points_follow_inside_wrappers(pair):
 
 
 @each("model", MODELS, ["ball"])
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+@each("dtype", ["bfloat16", "float16", "float32"], ["bfloat16"])
 def test_far_points_keep_their_dtype_and_a_zero_gradient_keeps_their_bits(model, dtype):
     m = model(1.0)
     x = m.exp_origin(

@@ -183,7 +183,7 @@ def test_every_optimizer_converges(case):
         np.testing.assert_allclose(m.project_tangent(end, end - target), 0, atol=3e-4, err_msg=name)
 
 
-@each("optimizer", EVERY_OPTIMIZER, ("adamw", "dog", "muon"))
+@each("optimizer", EVERY_OPTIMIZER, ("adamw", "muon"))
 def test_a_donated_step_traces_once_and_resumes_from_a_pickle_bit_for_bit(optimizer):
     (params, grads), tx = mixed(KINDS), optimizer(schedule, KINDS)
     chex.clear_trace_counter()
@@ -231,7 +231,7 @@ def test_adam_is_the_chain_of_its_public_links():
     )
 
 
-@each("optimizer", EVERY_OPTIMIZER, ("nesterov", "adamw", "dog", "landing"))
+@each("optimizer", EVERY_OPTIMIZER, ("adamw", "landing"))
 def test_rates_may_be_vmapped_or_injected(optimizer):
     x, grad, rates = SPHERE.origin((4,)), normal(4), jnp.array([0.1, 0.3])
 

@@ -54,7 +54,7 @@ def assert_adding_works(tx, m, x):
 @each(
     "case",
     {name: MANIFOLDS[name] for name in JUST_WORK},
-    ("sphere", "lorentz", "stiefel", "affine"),
+    ("lorentz", "stiefel"),
 )
 @each("recipe", RECIPES, ["adam"])
 def test_added_updates_stay_near_the_manifold_and_end_where_retracted_ones_do(case, recipe):

@@ -58,7 +58,7 @@ def test_the_spectral_direction_is_the_convex_problems_solution(case, x64):
         np.testing.assert_allclose(np.vdot(grad, u).real, best, rtol=tolerance)
 
 
-@each("case", CASES, ("stiefel", "stiefel-wide", "rotations"))
+@each("case", CASES, ("stiefel-wide", "rotations"))
 def test_the_default_direction_keeps_most_of_the_best_slope(case, x64):
     m, x = case.manifold, np.asarray(case.point(dtype="float64")).reshape(-1, *case.shape[-2:])[0]
     grad = normal(x.shape, 1, x.dtype)
@@ -68,7 +68,7 @@ def test_the_default_direction_keeps_most_of_the_best_slope(case, x64):
     assert np.vdot(grad, u).real / np.linalg.norm(u, 2) > 0.85 * best_slope(m, x, grad)
 
 
-@pytest.mark.parametrize("shape", [(128, 32), (50, 40)])
+@each("shape", [(128, 32), (50, 40)], ["(50, 40)"])
 def test_so_it_does_on_larger_matrices_with_decaying_spectra_of_any_size(shape):
     left, _, right = np.linalg.svd(normal(shape), full_matrices=False)
     spectra = np.arange(1, shape[1] + 1) ** -np.array([0, 0.5, 1, 2, 1, 1.0])[:, None]

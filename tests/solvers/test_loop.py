@@ -31,7 +31,7 @@ def pitfalls(x, which):
     )
 
 
-@each("method", METHODS, ["lbfgs", "trust_region"])
+@each("method", METHODS, ["trust_region"])
 def test_pitfalls_end_at_the_minimum_or_in_a_failure(method):
     solve = jax.jit(lambda x, i: rgeo.minimize(pitfalls, x[None], {}, method, args=(i,)))
     for which, (start, minimum) in enumerate([(0.9, 0.01), (50, 0), (0, 3e5), (7.7, 1)]):
@@ -92,7 +92,7 @@ def test_counts_history_and_progress_are_truthful(method, capsys):
     assert f"evals         {len(calls)}" in str(result)
 
 
-@pytest.mark.parametrize("method", ["lbfgs", "trust_region"])
+@each("method", ["lbfgs", "trust_region"], ["trust_region"])
 def test_a_given_gradient_is_used(method, x64):
     def fun(x, a):
         return jax.lax.stop_gradient(-x @ a @ x)
@@ -164,7 +164,7 @@ def test_bad_settings_are_refused(method, value):
         method(value)
 
 
-@pytest.mark.parametrize("method", ["lbfgs", "trust_region"])
+@each("method", ["lbfgs", "trust_region"], ["lbfgs"])
 def test_a_steep_or_tiny_coordinate_makes_no_false_success(method):
     @jax.jit
     def solve(features, targets, start):

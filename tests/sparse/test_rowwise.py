@@ -40,7 +40,7 @@ def assert_close(a, b):
     chex.assert_trees_all_close(a, b, rtol=1e-7, atol=2e-6)
 
 
-@each("optimizer", OPTIMIZERS, ("adamw", "lift", "dog"))
+@each("optimizer", OPTIMIZERS, ("adamw", "lift"))
 def test_touching_every_row_is_the_dense_step_and_other_rows_keep_their_bits(optimizer):
     (params, grads), dense = tree(), optimizer(optax.linear_schedule(0.1, 0.01, 5), TREE)
     tx, order = rgeo.sparse.rowwise(dense), np.array([3, 0, 4, 1, 2])

@@ -72,6 +72,7 @@ def test_derivatives_match_differences_between_the_points_and_on_one(x64):
     check_grads(f, (points, jnp.array([1.0, 1.1, 0.9, 1.2])), 1)
 
 
+@pytest.mark.exhaustive  # The mean's test has the curvature, and the one above the median.
 def test_derivatives_in_curved_space_and_in_its_curvature_match_differences(x64):
     def f(space, weights, c):
         lorentz = rgeo.Lorentz(c)

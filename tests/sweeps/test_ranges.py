@@ -208,7 +208,7 @@ WITH_A_RADIUS = {
 }
 
 
-@each("make", WITH_A_RADIUS, ("sphere", "lorentz", "stereographic"))
+@each("make", WITH_A_RADIUS, ("sphere", "lorentz"))
 def test_no_method_depends_on_the_unit_of_a_radius(make):
     points, step = np.asarray(make(1.0).random(jax.random.key(0), (2, 3, 4))), normal((3, 4)) / 8
 

@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 
 import rgeo
-from tests.cases import descend, normal
+from tests.cases import descend, each, normal
 
 STIEFEL = rgeo.Stiefel()
 
 
-@pytest.mark.parametrize("shape", [(8, 3), (-1, 3)])
+@each("shape", [(8, 3), (-1, 3)], ["(-1, 3)"])
 def test_a_kernel_trains_as_the_matrix_that_it_is_viewed_as(shape):
     m, grad = rgeo.Reshaped(STIEFEL, shape), normal((2, 2, 2, 3))
     x = m.random(jax.random.key(0), grad.shape)

@@ -72,7 +72,7 @@ def test_unflattening_skips_the_constructors_checks(case):
     assert jax.tree.leaves(structure.unflatten([-1.0] * len(leaves))) == [-1.0] * len(leaves)
 
 
-@each("case", MANIFOLDS, FAMILIES)
+@each("case", MANIFOLDS, ("sphere", "lorentz", "stiefel", "affine"))
 def test_a_zero_step_keeps_every_bit_even_slightly_off_the_manifold(case):
     x = np.array(case.point()) * np.float32(1 + 1e-5)
     x.flat[0] = -0.0
@@ -166,7 +166,7 @@ def test_only_the_listed_operations_are_missing_and_they_say_so(name, operation)
         assert jax.eval_shape(*call).shape == like.shape
 
 
-@each("case", having("log"), ("lorentz", "grassmann", "rotations", "affine"))
+@each("case", having("log"), ("grassmann", "rotations", "affine"))
 def test_gradients_are_right_at_the_origin_where_eigenvalues_repeat(case):
     m = case.manifold
     x = m.origin(case.shape, case.dtype("float32"))

@@ -31,7 +31,7 @@ def geodesics(m, lengths, n, p):
     return basis[..., :p], basis @ u, basis @ end
 
 
-@each("m", METRICS)
+@each("m", METRICS, ["euclidean"])
 def test_log_finds_geodesics_of_any_length_up_to_the_limit_in_float32(m):
     lengths = np.r_[0, 1e-4, np.linspace(0.1, 2.7, 40)]
     x, u, y = map(np.float32, geodesics(m, lengths, 7, 3))

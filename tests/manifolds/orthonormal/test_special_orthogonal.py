@@ -4,7 +4,7 @@ import pytest
 import scipy.linalg
 
 import rgeo
-from tests.cases import normal
+from tests.cases import normal, usually
 
 ROTATIONS, J = rgeo.SpecialOrthogonal(), np.array([[0.0, -1], [1, 0]])
 
@@ -13,6 +13,7 @@ def test_a_skew_matrix_is_tangent_at_the_identity():
     np.testing.assert_array_equal(ROTATIONS.project_tangent(np.eye(2), J), J)
 
 
+@usually("float32")
 def test_log_holds_up_to_and_at_half_turns(dtype):
     eps, eye = np.finfo(dtype).eps, np.eye(5, dtype=dtype)
     shortfalls = [0, eps, 30 * eps, 1e3 * eps, eps**0.5, 0.1, 2]

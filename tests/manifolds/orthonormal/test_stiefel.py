@@ -70,7 +70,7 @@ def test_an_unknown_metric_is_refused():
         rgeo.Stiefel("frobenius")
 
 
-@pytest.mark.parametrize("shape", [(70, 40), (40, 70), (40, 40)])
+@each("shape", [(70, 40), (40, 70), (40, 40)], ["(40, 70)", "(40, 40)"])
 def test_a_large_step_of_any_length_ends_at_the_polar_factor_of_its_tangent_part(shape):
     m = rgeo.Stiefel()
     x = m.random(jax.random.key(0), shape)

@@ -71,7 +71,9 @@ FORMS = {
 
 
 @each("form", FORMS)
-@each("tree", {"array": np.array, "list": list, "dict": lambda x: {"a": x[0], "b": x[1:]}})
+@each(
+    "tree", {"array": np.array, "list": list, "dict": lambda x: {"a": x[0], "b": x[1:]}}, ["dict"]
+)
 def test_scipys_forms_are_read_on_any_flat_tree(form, tree):
     def fun(x):
         return jnp.sum((jnp.hstack(jax.tree.leaves(x)) - 3) ** 2)

@@ -18,6 +18,7 @@ USUAL = each("method", NAMED, ["lbfgs"])
 
 
 @each("method", NAMED, ["lbfgs", "trust_region"])
+@usually("float32")
 def test_a_decay_whose_parameters_differ_a_millionfold_is_fitted(method, dtype):
     t = np.linspace(0, 5000, 20, dtype=dtype)
     y = 500 * np.exp(-2e-4 * t)
