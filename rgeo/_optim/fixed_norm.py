@@ -11,7 +11,6 @@ from jax import Array
 
 from rgeo._backend.dtypes import widen
 from rgeo._backend.sharding import layout_of, partitioned
-from rgeo._backend.sums import fused_sums
 from rgeo._backend.tracers import is_traced
 from rgeo._leaves.assignment import Leaf, assign, curved_name
 from rgeo._leaves.paths import Path, PyTree, by_path, mirror, show
@@ -201,8 +200,8 @@ class _HeldNorms:
             radius = jnp.expand_dims(norms, sphere.point_axes)
             start = x / radius
             end = move(sphere, start, u / radius)
-            (square,) = fused_sums((x * x,), sphere.point_axes)
-            is_held = abs(jnp.sqrt(square) / radius - 1) < LARGEST_DRIFT
+            square = jnp.expand_dims(sphere.inner(start, start, start), sphere.point_axes)
+            is_held = abs(jnp.sqrt(square) - 1) < LARGEST_DRIFT
             return keep_where(end == start, x, radius * end) - jnp.where(is_held, 1, jnp.nan) * x
 
         leaves, stored = _on_spheres(walk.leaves), by_path(norms)

@@ -103,7 +103,7 @@ STRICT += ("LBFGS", "trust_region", "least_squares", "hmc")
 PER_DEVICE = ("adamw", "muon", "average", "stabilize", "rowwise", "lbfgs", "hmc")
 SPLIT = {
     "rows": ("adamw", "muon", "additive", "rowwise", "sghmc"),
-    "columns": ("global-clip", "dog", "lbfgs"),
+    "columns": ("global-clip", "dog", "lbfgs", "fixed-norm"),
     "members": ("adamw", "line-search", "lbfgs", "hmc"),
 }
 
