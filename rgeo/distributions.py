@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rgeo._backend.dtypes import common_dtype, epsilon, widen, working_dtype
+from rgeo._backend.sharding import layout_of, partitioned
 from rgeo._backend.sums import ROW, combine, row_sums
 from rgeo._backend.tracers import is_traced
 from rgeo._numerics.arguments import require_non_negative, require_positive
@@ -167,22 +168,25 @@ def _unit(u: Array) -> Array:
 
 @jax.jit(static_argnums=3)
 def _draw(key: Array, given: Array, concentration: Array, shape: Shape) -> Array:
-    mean = lax.broadcast_to_rank(_unit(widen(given)), len(shape))
+    mean = lax.broadcast_to_rank(widen(given), len(shape))
     kappa = lax.broadcast_to_rank(concentration.astype(mean.dtype), len(shape) - 1)
     angle_key, direction_key = jax.random.split(key)
     share = jax.random.uniform(angle_key, shape[:-1], mean.dtype) + epsilon(mean) / 2  # Never 0.
     cosine, sine = (a[..., None] for a in angle_quantile(shape[-1] - 2, kappa, share))
+    noise = jax.random.normal(direction_key, shape, mean.dtype)
+    layout = layout_of(mean, sine)
+    return partitioned(_turned, mean, noise, cosine, sine, layout=layout).astype(given.dtype)
 
-    # A direction at the nearer pole of the first axis, moved to the mean by parallel transport.
-    entries = lax.broadcasted_iota(int, (1,) * (len(shape) - 1) + shape[-1:], len(shape) - 1)
-    pole = (entries == 0).astype(mean.dtype)
-    noise = jax.random.normal(direction_key, shape, mean.dtype) * (1 - pole)
+
+def _turned(mean: Array, noise: Array, cosine: Array, sine: Array) -> Array:
+    """Turns the mean along a direction that is drawn at the nearer pole and transported to it."""
+    pole = lax.broadcast_to_rank(jnp.eye(1, mean.shape[-1], dtype=mean.dtype)[0], mean.ndim)
+    mean, noise = _unit(mean), noise * (1 - pole)
     square, along = row_sums(noise * noise, noise * mean)
     sign = jnp.where(mean[..., :1] > _SEAM, 1.0, -1.0)
     sideways = sine * lax.rsqrt(square)
     turn = sideways * along / (1 + sign * mean[..., :1])
-    x = combine((sideways, noise), (cosine - turn, mean), (-turn * sign, pole))
-    return x.astype(given.dtype)
+    return combine((sideways, noise), (cosine - turn, mean), (-turn * sign, pole))
 
 
 @jax.jit
@@ -191,9 +195,12 @@ def _log_prob(mean: Array, concentration: Array, x: Array) -> Array:
     rank = max(mean.ndim, x.ndim, concentration.ndim + 1)
     mean, x = (lax.broadcast_to_rank(a.astype(dtype), rank) for a in (mean, x))
     kappa = lax.broadcast_to_rank(concentration.astype(dtype), rank - 1)
+    peak = -log_scaled_bessel(size / 2 - 1, kappa) - size / 2 * math.log(2 * math.pi)
+    return peak - kappa * partitioned(_versine, mean, x, layout=layout_of(x, mean)[:-1])
+
+
+def _versine(mean: Array, x: Array) -> Array:
+    """1 - mean·x as half the squared chord, which keeps its digits for close points."""
     inverse = lax.rsqrt(*row_sums(x * x))
     x = combine((jnp.where(jnp.abs(1 / inverse - 1) < LARGEST_DRIFT, inverse, jnp.nan), x))
-    # 1 - mean·x is half the squared chord, which keeps its digits when kappa is large.
-    (chord2,) = row_sums((x - _unit(mean)) ** 2)
-    peak = -log_scaled_bessel(size / 2 - 1, kappa) - size / 2 * math.log(2 * math.pi)
-    return peak - kappa * chord2[..., 0] / 2
+    return row_sums((x - _unit(mean)) ** 2)[0][..., 0] / 2

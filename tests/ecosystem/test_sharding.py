@@ -13,7 +13,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import rgeo
-from tests.cases import MANIFOLDS, normal, stepper
+from tests.cases import MANIFOLDS, each, normal, stepper
 
 ROWS, BALL = 400, rgeo.PoincareBall()
 COLLECTIVE = re.compile(
@@ -179,3 +179,18 @@ def test_a_point_that_shard_map_cuts_into_pieces_is_loud(tx):
     )
     placed = jax.device_put(state, jax.tree.map(lambda spec: NamedSharding(mesh, spec), specs))
     assert np.isnan(jax.jit(step)(split(x, mesh), placed)).all()
+
+
+@each("split", {"rows": P("i"), "columns": P(None, "i")}, ["columns"])
+def test_fisher_draws_and_densities_on_explicit_axes_equal_those_on_one_device(split):
+    @jax.jit
+    def run(means):
+        x = rgeo.distributions.von_mises_fisher(jax.random.key(0), means, 3.0, (3, 4, 6))
+        return x, rgeo.distributions.von_mises_fisher_log_prob(means, 3.0, x)
+
+    means = normal((4, 6))
+    expected = run(means)
+    with jax.set_mesh(jax.make_mesh((2,), ("i",), devices=jax.devices()[:2])):
+        found = run(jax.device_put(means, split))
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5)
