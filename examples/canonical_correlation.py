@@ -33,7 +33,8 @@ def main(out: Path = Path("out")) -> None:
 
     blocks = scipy.linalg.block_diag(*within)
     expected = scipy.linalg.eigvalsh(covariance - blocks, blocks)[::-1][:PAIRS]
-    found = np.asarray(correlations(result.x))
+    with jax.default_matmul_precision("highest"):  # As in the solve. A GPU would keep 10 bits.
+        found = np.asarray(correlations(result.x))
     print(result, f"\nrgeo:  {found}\nSciPy: {expected}")
     np.testing.assert_allclose(found, expected, atol=1e-5)
 

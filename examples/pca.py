@@ -35,7 +35,7 @@ def main() -> None:
     top = jnp.asarray(np.linalg.svd(data, full_matrices=False).Vh[:COMPONENTS].T)
     print(f"variance kept: {-loss(basis):.5f} (SVD: {-loss(top):.5f})")
     print(f"distance to the SVD's subspace: {grassmann.dist(basis, top):.1e}")
-    np.testing.assert_allclose(np.asarray(basis) @ np.asarray(basis).T, top @ top.T, atol=1e-4)
+    np.testing.assert_allclose(np.inner(basis, basis), np.inner(top, top), atol=1e-4)
 
 
 if __name__ == "__main__":

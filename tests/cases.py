@@ -196,6 +196,11 @@ def having(operation, cases=MANIFOLDS):
     return {name: case for name, case in cases.items() if operation not in LACKS.get(name, ())}
 
 
+# The tests simulate four CPU devices, which JAX passes over if it finds a GPU.
+on_a_mesh = pytest.mark.skipif("jax.device_count() < 4", reason="needs four devices")
+on_a_cpu = pytest.mark.skipif('jax.default_backend() != "cpu"', reason="pins how a CPU compiles")
+
+
 def each(name, table, always=None, indirect=False):
     """Runs a test on each entry. If `always` names some, the others need `--exhaustive`."""
     if not isinstance(table, dict):

@@ -10,7 +10,7 @@ import pytest
 import rgeo
 from rgeo._backend import compiling, programs
 from rgeo._backend.compiling import compiled, trace
-from tests.cases import each, normal
+from tests.cases import each, normal, on_a_cpu
 
 X = np.float32([0.6, 0.8])
 TRACES = []
@@ -199,6 +199,7 @@ def test_settings_are_static_and_compiler_options_serve_only_a_bare_call():
     assert jax.vmap(lambda x: f(x, 2))(X[None]).shape == (1, 2)
 
 
+@on_a_cpu
 def test_an_option_that_jax_refuses_is_left_out(monkeypatch):
     known, given, jit = {"xla_backend_optimization_level": 1}, [], jax.jit
     monkeypatch.setattr(jax, "jit", lambda f, **options: given.append(options) or jit(f, **options))

@@ -18,7 +18,7 @@ from flax.training.train_state import TrainState
 from jax.sharding import PartitionSpec
 
 import rgeo
-from tests.cases import add, descend, normal
+from tests.cases import add, descend, normal, on_a_mesh
 
 STIEFEL, SPHERE, INPUT = rgeo.Stiefel(), rgeo.Sphere(), normal(8)
 INIT, SGD = rgeo.initializers.random(STIEFEL), optax.sgd(1.2)
@@ -56,12 +56,12 @@ def test_linen_train_state(boxed):
     assert specs == [PartitionSpec(), *[PartitionSpec(*["rows", None] * boxed)] * 2]
 
 
-@pytest.mark.parametrize("form", ["pattern", "metadata", "sharded"])
+@pytest.mark.parametrize("form", ["pattern", "metadata", pytest.param("sharded", marks=on_a_mesh)])
 def test_nnx_optimizer(form):
     manifold = SPHERE if form == "sharded" else STIEFEL
     declared = {"pattern": {}, "metadata": {"manifold": manifold}}
     metadata = declared.get(form, {"manifold": manifold, "out_sharding": ("rows", None)})
-    mesh = jax.make_mesh((4,), ("rows",), (jax.sharding.AxisType.Auto,))
+    mesh = jax.make_mesh((jax.device_count(),), ("rows",), (jax.sharding.AxisType.Auto,))
     with jax.set_mesh(mesh if form == "sharded" else None):
         init = nnx.with_metadata(rgeo.initializers.random(manifold), **metadata)
         model = nnx.Linear(8, 3, use_bias=False, kernel_init=init, rngs=nnx.Rngs(0))

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
 import rgeo
-from tests.cases import normal, stepper
+from tests.cases import normal, on_a_cpu, stepper
 
 MANIFOLDS = {"*/frame": rgeo.Stiefel(), "*/columns": rgeo.Sphere(axis=0)}
 
@@ -25,6 +25,7 @@ def test_stacked_leaves_step_as_they_do_alone():
     chex.assert_trees_all_close(found, expected, rtol=1e-7, atol=1e-6)
 
 
+@on_a_cpu
 def test_the_geometry_is_compiled_once_and_no_slice_has_a_known_offset():
     tx = rgeo.adam(0.1, MANIFOLDS)
     few, many = (

@@ -6,6 +6,7 @@ import pytest
 
 import rgeo
 from rgeo.manifolds._core.operations import GYROSPACE_OPERATIONS, OPERATIONS
+from tests.cases import on_a_cpu
 
 MODELS = {"sphere": rgeo.Sphere(), "ball": rgeo.PoincareBall(), "lorentz": rgeo.Lorentz()}
 # The most equations in the value and gradient, and the most temporaries, in copies of an argument.
@@ -24,7 +25,7 @@ def equations(jaxpr):
     return len(jaxpr.eqns) + sum(equations(part) for part in inner if hasattr(part, "eqns"))
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="pins how XLA compiles for a CPU")
+@on_a_cpu
 @pytest.mark.parametrize(("model", "name"), [(m, name) for m in BUDGETS for name in BUDGETS[m]])
 def test_a_value_and_gradient_is_a_short_program_with_few_temporaries(model, name):
     x, method = jax.ShapeDtypeStruct((20_000, 33), "float32"), getattr(MODELS[model], name)

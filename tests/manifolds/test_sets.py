@@ -7,7 +7,7 @@ import pytest
 
 import rgeo
 from rgeo._backend.flagged import recompute_flagged
-from tests.cases import each, normal
+from tests.cases import each, normal, on_a_cpu
 
 HYPERBOLIC = {"ball": rgeo.PoincareBall(0.7), "lorentz": rgeo.Lorentz(0.7)}
 MODELS = HYPERBOLIC | {
@@ -118,7 +118,7 @@ def test_the_repair_has_derivatives_of_any_order_in_both_modes_and_under_vmap(x6
     np.testing.assert_allclose(derivatives(ours), derivatives(dense), rtol=1e-10)
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="pins how XLA compiles for a CPU")
+@on_a_cpu
 @pytest.mark.parametrize("name", ["hyperplane_dist", "midpoint"])
 def test_memory_is_of_the_order_of_all_pairs(name):
     m, n, width = MODELS["ball"], 1000, 128

@@ -15,7 +15,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import rgeo
-from tests.cases import each, normal
+from tests.cases import each, normal, on_a_mesh
 
 SIZE, IDS = 4, np.arange(24).reshape(4, 6) % 5
 EDGES = np.array([[0, 1], [1, 2], [3, 2], [0, 3]])
@@ -118,6 +118,7 @@ def test_each_member_of_an_ensemble_equals_its_solo_run(job):
 
 @each("job", {"hyperbolic": (Network, IDS), "spd": (Covariances, SIGNALS)}, ["hyperbolic"])
 @each("kind", {"auto": AxisType.Auto, "explicit": AxisType.Explicit}, ["explicit"])
+@on_a_mesh
 def test_a_batch_may_be_split_over_a_mesh(job, kind):
     (make, inputs), mesh = job, jax.make_mesh((4,), ("batch",), (kind,))
     gradient = nnx.jit(nnx.grad(lambda model, inputs: jnp.sin(model(inputs)).sum()))
@@ -127,6 +128,7 @@ def test_a_batch_may_be_split_over_a_mesh(job, kind):
     chex.assert_trees_all_close(*jax.device_get((found, expected)), rtol=1e-3, atol=1e-4)
 
 
+@on_a_mesh
 def test_initialisers_may_say_how_to_shard():
     def split(init):
         return nnx.with_partitioning(init, ("rows", None))

@@ -19,6 +19,7 @@ from tests.cases import (
     descend,
     each,
     normal,
+    on_a_cpu,
     same_bits,
     stepper,
 )
@@ -313,7 +314,7 @@ def test_a_start_off_the_manifold_is_refused_unless_it_is_traced(optimizer):
     assert isinstance(jax.jit(tx.init)(params), tuple)
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="pins how XLA compiles for a CPU")
+@on_a_cpu
 @each("manifold", {"sphere": SPHERE, "ball": rgeo.PoincareBall(), "lorentz": rgeo.Lorentz()})
 @pytest.mark.parametrize("name", ["adam", "momentum"])
 def test_a_donated_row_step_makes_no_copy_of_the_table(manifold, name):

@@ -7,7 +7,7 @@ import pytest
 
 import rgeo
 from rgeo.solvers import ProximalGradient, Solver, Terms
-from tests.cases import each
+from tests.cases import each, on_a_mesh
 
 T = np.linspace(0, 4, 20, dtype="f")
 Y = 3 * np.exp(-1.3 * T) + 0.5
@@ -115,12 +115,14 @@ def on_two_devices(f, data, out_specs):
 
 
 @each("solve", ON_EACH_DEVICE, ["minimize", "terms"])
+@on_a_mesh
 def test_one_start_serves_each_devices_own_data(solve):
     data = np.r_[T + 1, T + 2]
     found = on_two_devices(lambda y: solve(y).x, data, jax.P("d"))
     np.testing.assert_allclose(found, data, rtol=1e-4)
 
 
+@on_a_mesh
 def test_a_cost_that_is_summed_over_the_devices_has_one_minimum():
     def solve(y):
         return rgeo.minimize(lambda x: jax.lax.psum(jnp.sum((x - y) ** 2), "d"), START, gtol=1e-4).x

@@ -13,6 +13,7 @@ from tests.cases import (
     ROWS_AND_MATRICES,
     each,
     normal,
+    on_a_cpu,
     same_bits,
     stepper,
 )
@@ -101,7 +102,7 @@ def test_groups_clipping_and_strict_work_inside():
     assert_close(found[0], jax.jit(stepper(dense, TREE))(params, dense.init(params), grads)[0])
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="pins how XLA compiles for a CPU")
+@on_a_cpu
 @each("optimizer", OPTIMIZERS, KINDS_OF_STATE)
 def test_a_donated_step_with_its_gradient_needs_nothing_the_size_of_the_table(optimizer):
     tx, table = (

@@ -28,6 +28,7 @@ from tests.cases import (
     SOLVERS,
     each,
     normal,
+    on_a_mesh,
     stepper,
 )
 from tests.operations import ROWS, call
@@ -154,6 +155,7 @@ def test_every_operation_under_strict_promotion(case):
 
 
 @each("job", JOBS, PER_DEVICE)
+@on_a_mesh
 def test_each_device_runs_its_own_member_under_shard_map(job):
     mesh = jax.make_mesh((2,), ("members",), devices=jax.devices()[:2])
 
@@ -171,6 +173,7 @@ def test_each_device_runs_its_own_member_under_shard_map(job):
     {f"{split}-{name}": (job, split) for split in SPLIT for name, job in JOBS.items()},
     [f"{split}-{name}" for split, names in SPLIT.items() for name in names],
 )
+@on_a_mesh
 def test_explicit_mesh_axes(job_and_split):
     job, split = job_and_split
     mesh, params = jax.make_mesh((2,), ("i",), devices=jax.devices()[:2]), PARAMS
@@ -188,6 +191,7 @@ def test_explicit_mesh_axes(job_and_split):
     assert all("i" in x.sharding.spec for x in found.values())
 
 
+@on_a_mesh
 def test_solves_and_chains_that_are_split_over_devices_equal_those_on_one():
     mesh, sphere = jax.make_mesh((2,), ("i",), devices=jax.devices()[:2]), rgeo.Sphere()
     kernel = rgeo.mcmc.hmc(lambda x: 3 * x[1], sphere)
