@@ -61,7 +61,7 @@ def logm(x: ArrayLike) -> Array:
     """The logarithm, which takes positive definite matrices to the flat space of symmetric ones.
 
     Examples:
-        >>> jax.grad(lambda x: jnp.trace(rgeo.linalg.logm(x)))(2 * jnp.eye(2)).round(3).tolist()
+        >>> jax.grad(lambda x: jnp.trace(rgeo.linalg.logm(x)))(2 * jnp.eye(2)).tolist()
         [[0.5, 0.0], [0.0, 0.5]]
     """
     return _apply(_LOG, _matrices("logm", x))
