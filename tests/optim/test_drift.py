@@ -34,7 +34,7 @@ WITHOUT_WAY_BACK = {
 }
 
 
-@each("job", WITHOUT_WAY_BACK, ("reversed", "links"))
+@each("job", WITHOUT_WAY_BACK, ("reversed", "shrunk", "links"))
 def test_a_chain_with_no_way_back_is_loud_when_added_and_exact_when_retracted(job):
     m, shape, make = job
     x, grad = m.random(jax.random.key(0), shape), noisy(shape, 5000)

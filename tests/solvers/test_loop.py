@@ -31,7 +31,7 @@ def pitfalls(x, which):
     )
 
 
-@each("method", METHODS, ["trust_region"])
+@each("method", METHODS, ["lbfgs", "trust_region"])
 def test_pitfalls_end_at_the_minimum_or_in_a_failure(method):
     solve = jax.jit(lambda x, i: rgeo.minimize(pitfalls, x[None], {}, method, args=(i,)))
     for which, (start, minimum) in enumerate([(0.9, 0.01), (50, 0), (0, 3e5), (7.7, 1)]):

@@ -105,7 +105,7 @@ def test_a_long_sum_is_not_followed_by_slopes_that_are_noise():
     assert (sizes < 3).all()
 
 
-@each("method", METHODS, ["lbfgs"])
+@each("method", METHODS, ["lbfgs", "trust_region"])
 def test_an_asymptote_is_no_success(method):
     """Beale's function falls toward 0.452 along a valley that has no end."""
     powers, rng = np.arange(1, 4), np.random.default_rng(0)
@@ -154,7 +154,7 @@ def test_a_fit_too_ill_conditioned_to_finish_is_no_success():
     assert ((values < 1e-10) | np.isclose(values, 4.2906e-6, 1e-3, 0)).all()
 
 
-@each("method", ["least_squares", *METHODS], ["lbfgs"])
+@each("method", ["least_squares", *METHODS], ["least_squares", "lbfgs"])
 def test_a_nan_derivative_ends_a_solve_soon_and_is_named(method):
     """Below a slope of 1, a dose of 0 gives the derivative 0 · ∞."""
     dose = np.float32([0, 0.1, 0.3, 1, 3, 10, 30, 100])
