@@ -181,8 +181,8 @@ def test_a_point_that_shard_map_cuts_into_pieces_is_loud(tx):
     assert np.isnan(jax.jit(step)(split(x, mesh), placed)).all()
 
 
-@each("split", {"rows": P("i"), "columns": P(None, "i")}, ["columns"])
-def test_fisher_draws_and_densities_on_explicit_axes_equal_those_on_one_device(split):
+@each("layout", {"rows": P("i"), "columns": P(None, "i")}, ["columns"])
+def test_fisher_draws_and_densities_on_explicit_axes_equal_those_on_one_device(layout):
     @jax.jit
     def run(means):
         x = rgeo.distributions.von_mises_fisher(jax.random.key(0), means, 3.0, (3, 4, 6))
@@ -191,6 +191,6 @@ def test_fisher_draws_and_densities_on_explicit_axes_equal_those_on_one_device(s
     means = normal((4, 6))
     expected = run(means)
     with jax.set_mesh(jax.make_mesh((2,), ("i",), devices=jax.devices()[:2])):
-        found = run(jax.device_put(means, split))
+        found = run(jax.device_put(means, layout))
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-5)
