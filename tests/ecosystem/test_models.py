@@ -15,7 +15,7 @@ import optax
 import pytest
 from flax import nnx
 from flax.training.train_state import TrainState
-from jax.sharding import PartitionSpec
+from jax.sharding import AxisType, PartitionSpec
 
 import rgeo
 from tests.cases import add, descend, normal, on_a_mesh
@@ -61,8 +61,8 @@ def test_nnx_optimizer(form):
     manifold = SPHERE if form == "sharded" else STIEFEL
     declared = {"pattern": {}, "metadata": {"manifold": manifold}}
     metadata = declared.get(form, {"manifold": manifold, "out_sharding": ("rows", None)})
-    mesh = jax.make_mesh((jax.device_count(),), ("rows",), (jax.sharding.AxisType.Auto,))
-    with jax.set_mesh(mesh if form == "sharded" else None):
+    mesh = jax.make_mesh((4,), ("rows",), (AxisType.Auto,)) if form == "sharded" else None
+    with jax.set_mesh(mesh):
         init = nnx.with_metadata(rgeo.initializers.random(manifold), **metadata)
         model = nnx.Linear(8, 3, use_bias=False, kernel_init=init, rngs=nnx.Rngs(0))
         start = model.kernel[...]

@@ -13,14 +13,14 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import rgeo
-from tests.cases import MANIFOLDS, each, normal, stepper
+from tests.cases import MANIFOLDS, each, normal, on_a_cpu, stepper
 
 ROWS, BALL = 400, rgeo.PoincareBall()
 COLLECTIVE = re.compile(
     r"= (.*?) (?:all-\w+|collective-\w+|reduce-scatter|all-to-all)(?:-start)?\("
 )
 
-pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="simulates CPU devices")
+pytestmark = on_a_cpu
 
 
 @pytest.fixture(params=[AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
